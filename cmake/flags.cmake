@@ -1,0 +1,19 @@
+# Compiler flags for all of the project's C.
+if(MSVC)
+    add_compile_options(/W3 /utf-8 /experimental:c11atomics $<$<BOOL:${TARE_WERROR}>:/WX>)
+    add_compile_definitions(_CRT_SECURE_NO_WARNINGS)
+else()
+    # Kernels say where a multiply and an add fuse, so that every path rounds alike.
+    add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wvla -Wstrict-prototypes
+        -Wmissing-prototypes -Wformat=2 -ffp-contract=off -fno-math-errno
+        $<$<BOOL:${TARE_WERROR}>:-Werror>)
+endif()
+if(NOT WIN32)
+    add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+endif()
+if(TARE_SANITIZE)
+    add_compile_options(-fsanitize=${TARE_SANITIZE} -fno-sanitize-recover=all
+        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${TARE_SANITIZE})
+    add_compile_definitions(TARE_HEAP_BLOCKS)
+endif()

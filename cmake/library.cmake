@@ -1,0 +1,26 @@
+# libtare, static and shared, from one set of objects.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(TARE_TEXT REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+if(WIN32)
+    list(FILTER library_sources EXCLUDE REGEX "_(posix|linux)\\.c$")
+else()
+    list(FILTER library_sources EXCLUDE REGEX "_windows\\.c$")
+endif()
+
+add_library(tare_objects OBJECT ${library_sources})
+target_include_directories(tare_objects PRIVATE include src)
+target_link_libraries(tare_objects PRIVATE PkgConfig::TARE_TEXT)
+include(cmake/kernels.cmake)
+
+add_library(tare_static STATIC $<TARGET_OBJECTS:tare_objects>)
+add_library(tare_shared SHARED $<TARGET_OBJECTS:tare_objects>)
+foreach(library tare_static tare_shared)
+    set_target_properties(${library} PROPERTIES OUTPUT_NAME tare)
+    target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    target_link_libraries(${library} PRIVATE PkgConfig::TARE_TEXT Threads::Threads
+        $<$<NOT:$<BOOL:${WIN32}>>:m>)
+endforeach()
+set_target_properties(tare_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

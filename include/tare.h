@@ -1,0 +1,432 @@
+/* tare: run language models inside a long-lived program, and get every byte back.
+ *
+ *     static bool print(void *out, const char *text, size_t size) {
+ *         return fwrite(text, 1, size, out) == size;
+ *     }
+ *
+ *     tare_error err = {0};
+ *     tare_message question = {.role = "user", .text = "Why is the sky blue?"};
+ *     tare_chat_options options = TARE_CHAT_OPTIONS_INIT;
+ *     options.on_text = print;
+ *     options.user = stdout;
+ *
+ *     tare_runtime *runtime = tare_runtime_open(NULL, &err);
+ *     tare_model *model = runtime ? tare_model_load(runtime, "qwen.gguf", NULL, &err) : NULL;
+ *     tare_session *session = model ? tare_session_open(model, NULL, &err) : NULL;
+ *     if (!session || tare_chat(session, &question, 1, &options, NULL, &err) != TARE_OK)
+ *         fprintf(stderr, "%s\n", err.message);
+ *     tare_runtime_close(runtime);
+ *
+ * Ownership. A runtime owns its models and samplers, and a model its sessions. Closing an object
+ * cancels the calls running under it, waits for them, and closes all that it owns; those handles
+ * are then invalid. A close made from a callback takes effect as the surrounding call returns.
+ * Every close accepts NULL. The library keeps no pointer that you pass to a call, except the
+ * allocator's `user`.
+ *
+ * Threads. Runtimes and models may be used from any number of threads; a model's steps take turns.
+ * A session or sampler serves one call at a time, and a second gets TARE_ERROR_BUSY. Callbacks run
+ * on the calling thread with no lock held. After fork(), the child's calls on inherited objects
+ * give TARE_ERROR_FORKED; it may close them, and open a runtime of its own.
+ *
+ * Errors. A call that can fail returns a status or NULL, and describes the failure in `err`, which
+ * may be NULL. The library never aborts, prints, reads the environment or handles a signal.
+ *
+ * Structs. One that begins with `size` may grow in later versions. Start it from its _INIT macro,
+ * then set what you need. NULL options mean the defaults. All text and paths are UTF-8. */
+#ifndef TARE_H
+#define TARE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(TARE_BUILD_SHARED)
+#define TARE_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define TARE_API __attribute__((visibility("default")))
+#else
+#define TARE_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TARE_VERSION "0.0.1"
+
+/* The version of the library in use, which may be newer than TARE_VERSION. */
+TARE_API const char *tare_version(void);
+
+typedef struct tare_runtime tare_runtime;
+typedef struct tare_model tare_model;
+typedef struct tare_session tare_session;
+typedef struct tare_sampler tare_sampler;
+typedef int32_t tare_token;
+
+#define TARE_NO_TOKEN (-1)
+
+/* ---- Errors and callbacks ---- */
+
+typedef enum tare_status {
+    TARE_OK,
+    TARE_CANCELLED,          /* by tare_session_cancel, a close or a callback */
+    TARE_ERROR_ARGUMENT,     /* the call itself was wrong */
+    TARE_ERROR_FILE,         /* a file cannot be opened or read */
+    TARE_ERROR_FORMAT,       /* a file or text is damaged, or of the wrong kind */
+    TARE_ERROR_UNSUPPORTED,  /* an architecture, tensor type or tokenizer that tare lacks */
+    TARE_ERROR_LIMIT,        /* past a limit in docs/limits.md, or a buffer too small */
+    TARE_ERROR_MEMORY,       /* memory ran out, or the plan does not fit */
+    TARE_ERROR_CONTEXT_FULL, /* the input does not fit the session's context */
+    TARE_ERROR_TEMPLATE,     /* the chat template is missing or wrong, or refused the messages */
+    TARE_ERROR_BUSY,         /* the session or sampler is serving another call */
+    TARE_ERROR_CHANGED,      /* a model file was overwritten or truncated; load it again */
+    TARE_ERROR_FORKED,       /* the object belongs to the parent of this process */
+    TARE_ERROR_SYSTEM        /* the operating system refused something, such as a thread */
+} tare_status;
+
+typedef struct tare_error {
+    tare_status status;
+    char message[1020];
+} tare_error;
+
+/* Receives whole UTF-8 characters, with no terminating zero. Returning false cancels the call. */
+typedef bool tare_text_fn(void *user, const char *text, size_t size);
+
+/* Told how much of a long job is done. Returning false cancels the call. */
+typedef bool tare_progress_fn(void *user, uint64_t done, uint64_t total);
+
+/* ---- Memory ---- */
+
+typedef enum tare_purpose {
+    TARE_FOR_WEIGHTS,    /* the model's files */
+    TARE_FOR_STRUCTURE,  /* handles, metadata and the program */
+    TARE_FOR_VOCABULARY, /* tokenizer tables */
+    TARE_FOR_TEXT,       /* templating, tokenizing and sampling */
+    TARE_FOR_SCRATCH,    /* activations and logits */
+    TARE_FOR_CACHE,      /* what sessions remember of their tokens */
+    TARE_FOR_STACKS,     /* threads */
+    TARE_PURPOSE_COUNT
+} tare_purpose;
+
+#define TARE_MAX_PURPOSES 16
+
+/* Bytes by where they lie. Shared pages are the page cache's, paid once for all processes. */
+typedef struct tare_bytes {
+    uint64_t private_bytes;
+    uint64_t shared_bytes;
+    uint64_t device_bytes;
+} tare_bytes;
+
+typedef struct tare_memory {
+    tare_bytes total;
+    tare_bytes by_purpose[TARE_MAX_PURPOSES]; /* indexed by tare_purpose */
+    uint64_t peak_private_bytes;
+} tare_memory;
+
+/* What an object and all that it owns hold now, by the ledger. Safe during any call. */
+TARE_API tare_memory tare_runtime_memory(const tare_runtime *runtime);
+TARE_API tare_memory tare_model_memory(const tare_model *model);
+TARE_API tare_memory tare_session_memory(const tare_session *session);
+
+/* A short lower-case name, or NULL for a value that is not a purpose. */
+TARE_API const char *tare_purpose_name(tare_purpose purpose);
+
+/* A source of private memory, called from any thread. Thread stacks come from the system. */
+typedef struct tare_allocator {
+    /* Returns address space aligned to 64 bytes or more, or NULL. */
+    void *(*reserve)(void *user, size_t size);
+    /* Makes part of a reservation usable and zero. */
+    bool (*commit)(void *user, void *start, size_t size);
+    /* Gives a committed part back. It is committed again before its next use. */
+    void (*decommit)(void *user, void *start, size_t size);
+    /* Frees a whole reservation. */
+    void (*release)(void *user, void *start, size_t size);
+    /* A power of two that divides all sizes and offsets. With 1, tare packs nothing: each of its
+     * allocations is a reservation of its own, which memory checkers can watch. */
+    size_t page_bytes;
+    void *user;
+} tare_allocator;
+
+/* ---- Runtime ---- */
+
+typedef struct tare_runtime_options {
+    size_t size;
+    int32_t threads;                 /* 0: the cores that this process may use */
+    uint64_t memory_limit_bytes;     /* on private memory; 0: what the system has available */
+    const tare_allocator *allocator; /* NULL: the system's pages */
+    const char *cpu_kernels;         /* "portable", "avx2", "avx512", ...; NULL: the fastest */
+} tare_runtime_options;
+
+#define TARE_RUNTIME_OPTIONS_INIT                                                                  \
+    { sizeof(tare_runtime_options), 0, 0, NULL, NULL }
+
+/* Opening is cheap: threads exist only while a model is loaded. */
+TARE_API tare_runtime *tare_runtime_open(const tare_runtime_options *options, tare_error *err);
+TARE_API void tare_runtime_close(tare_runtime *runtime);
+
+/* What the options resolved to. */
+TARE_API int32_t tare_runtime_threads(const tare_runtime *runtime);
+TARE_API const char *tare_runtime_cpu_kernels(const tare_runtime *runtime);
+
+/* ---- Models ---- */
+
+typedef struct tare_model_options {
+    size_t size;
+    int32_t context_tokens; /* for each session; 0: 8,192, or the model's own if smaller */
+    int32_t batch_rows;     /* the most rows in one step; 0: 512 */
+    int32_t sessions;       /* how many the plan covers; 0: one */
+    int32_t logit_rows;     /* logits computed in one pass; 0: one for each session, up to 16 */
+    bool copy_weights;      /* read the files into private memory instead of mapping them */
+    bool vocabulary_only;   /* enough to tokenize and template; no session can open */
+    tare_progress_fn *on_progress; /* bytes read, with copy_weights */
+    void *user;
+} tare_model_options;
+
+#define TARE_MODEL_OPTIONS_INIT                                                                    \
+    { sizeof(tare_model_options), 0, 0, 0, 0, false, false, NULL, NULL }
+
+/* `path` is a GGUF file, the first part of a split one, or a Hugging Face folder. A model whose
+ * plan does not fit is refused. A mapped file that changes between calls gives TARE_ERROR_CHANGED.
+ * One truncated during a call raises SIGBUS, unless `copy_weights` is set. */
+TARE_API tare_model *tare_model_load(tare_runtime *runtime, const char *path,
+                                     const tare_model_options *options, tare_error *err);
+TARE_API void tare_model_close(tare_model *model);
+
+typedef struct tare_plan {
+    size_t size;
+    tare_memory memory;       /* with every planned session full; the peak covers loading too */
+    uint64_t session_bytes;   /* private memory that each further session may take */
+    uint64_t available_bytes; /* private memory that could be had when the plan was made */
+    int32_t context_tokens;
+    int32_t batch_rows;
+    bool fits;
+} tare_plan;
+
+#define TARE_PLAN_INIT                                                                             \
+    { sizeof(tare_plan), {{0, 0, 0}, {{0, 0, 0}}, 0}, 0, 0, 0, 0, false }
+
+/* States what loading with these options would take. Reads headers, and no weights. */
+TARE_API tare_status tare_model_plan(tare_runtime *runtime, const char *path,
+                                     const tare_model_options *options, tare_plan *plan,
+                                     tare_error *err);
+
+/* Writes one JSON object that lists a model's files, metadata and tensors. Works on any
+ * architecture. Long arrays are given by their length and first items. */
+TARE_API tare_status tare_model_inspect(tare_runtime *runtime, const char *path,
+                                        tare_text_fn *on_text, void *user, tare_error *err);
+
+typedef struct tare_model_info {
+    const char *architecture;
+    const char *name;
+    const char *chat_template; /* NULL if the model has none */
+    uint64_t parameters;
+    uint64_t weight_bytes;
+    uint64_t step_weight_bytes; /* what one step of one row reads of the weights */
+    uint64_t row_multiplies;    /* multiply-adds with weights for a row that wants no logits */
+    int32_t vocabulary_size;    /* the length of a row of logits */
+    int32_t embedding_size;
+    int32_t layers;
+    int32_t trained_context_tokens;
+    int32_t context_tokens; /* the default for its sessions */
+    int32_t batch_rows;
+    tare_token start_token; /* or TARE_NO_TOKEN */
+    tare_token end_token;   /* or TARE_NO_TOKEN; others may end a turn too */
+} tare_model_info;
+
+/* Valid until the model closes. */
+TARE_API const tare_model_info *tare_model_get_info(const tare_model *model);
+
+/* ---- Tokens ---- */
+
+enum {
+    TARE_TOKENIZE_ADD_SPECIAL = 1,  /* add the start and end tokens that the model asks for */
+    TARE_TOKENIZE_PARSE_SPECIAL = 2 /* read spellings such as <|im_end|> as control tokens */
+};
+
+/* Sets `count` to the number of tokens in the text. If they exceed `capacity`, writes those that
+ * fit and gives TARE_ERROR_LIMIT. With `tokens` NULL it only counts. */
+TARE_API tare_status tare_tokenize(tare_model *model, const char *text, size_t size, unsigned flags,
+                                   tare_token *tokens, size_t capacity, size_t *count,
+                                   tare_error *err);
+
+/* Writes the bytes that tokens stand for, with no terminating zero; one token may hold part of a
+ * character. Control tokens are spelled out if `special`. Sizes behave as in tare_tokenize. */
+TARE_API tare_status tare_detokenize(tare_model *model, const tare_token *tokens, size_t count,
+                                     bool special, char *text, size_t capacity, size_t *size,
+                                     tare_error *err);
+
+/* Whether the model ends its turn with this token. */
+TARE_API bool tare_token_is_end(const tare_model *model, tare_token token);
+
+/* ---- Sessions and steps ---- */
+
+typedef struct tare_session_options {
+    size_t size;
+    int32_t context_tokens; /* 0: the model's default */
+} tare_session_options;
+
+#define TARE_SESSION_OPTIONS_INIT                                                                  \
+    { sizeof(tare_session_options), 0 }
+
+/* A session is one conversation's cache. It takes memory as tokens arrive, and is refused if it
+ * would not fit when full. */
+TARE_API tare_session *tare_session_open(tare_model *model, const tare_session_options *options,
+                                         tare_error *err);
+TARE_API void tare_session_close(tare_session *session);
+
+/* Makes the call now running on the session return TARE_CANCELLED, and does nothing if there is
+ * none. Finished steps stay in the cache. Safe from any thread, and from a signal handler. */
+TARE_API void tare_session_cancel(tare_session *session);
+
+/* How many tokens the session holds, and how many it can. */
+TARE_API int32_t tare_session_length(const tare_session *session);
+TARE_API int32_t tare_session_capacity(const tare_session *session);
+
+/* Keeps the first `length` tokens and returns the memory of the rest. */
+TARE_API tare_status tare_session_trim(tare_session *session, int32_t length, tare_error *err);
+
+/* Makes `to` hold what `from` holds. Both belong to one model. */
+TARE_API tare_status tare_session_copy(tare_session *to, tare_session *from, tare_error *err);
+
+typedef struct tare_row {
+    tare_session *session;
+    tare_token token;
+    const float *embedding;  /* embedding_size values to use in place of the token, or NULL */
+    const int32_t *position; /* three rotary axes; NULL: one past the session's last position */
+    float *logits;           /* receives vocabulary_size values, or NULL */
+    const void *reserved;    /* NULL */
+} tare_row;
+
+/* Appends each row to its session, in order. Takes 1 to batch_rows rows, of any of the model's
+ * sessions. A step that fails, or is cancelled through any of them, changes none. On the CPU a
+ * row's logits do not depend on the other rows or on the number of threads. */
+TARE_API tare_status tare_step(tare_model *model, const tare_row *rows, size_t count,
+                               tare_error *err);
+
+/* ---- Sampling ---- */
+
+typedef struct tare_logit_bias {
+    tare_token token;
+    float bias; /* -INFINITY bans the token */
+} tare_logit_bias;
+
+#define TARE_RANDOM_SEED UINT64_MAX
+
+/* Applied in this order: biases, penalties, top-k, top-p, min-p, temperature. */
+typedef struct tare_sampling {
+    size_t size;
+    float temperature;       /* 0 takes the likeliest token */
+    int32_t top_k;           /* 0: off */
+    float top_p;             /* 1: off */
+    float min_p;             /* 0: off */
+    float repeat_penalty;    /* 1: off */
+    float presence_penalty;  /* 0: off */
+    float frequency_penalty; /* 0: off */
+    int32_t penalty_tokens;  /* how many recent tokens the penalties see; -1: all */
+    uint64_t seed;
+    const tare_logit_bias *biases;
+    size_t bias_count;
+} tare_sampling;
+
+#define TARE_SAMPLING_INIT                                                                         \
+    { sizeof(tare_sampling), 0.8f, 40, 0.95f, 0.05f, 1, 0, 0, 64, TARE_RANDOM_SEED, NULL, 0 }
+
+/* Overwrites the fields for which the model's files recommend a value. */
+TARE_API void tare_model_get_sampling(const tare_model *model, tare_sampling *sampling);
+
+TARE_API tare_sampler *tare_sampler_open(tare_runtime *runtime, int32_t vocabulary_size,
+                                         const tare_sampling *sampling, tare_error *err);
+TARE_API void tare_sampler_close(tare_sampler *sampler);
+
+/* Draws a token from vocabulary_size logits, and remembers it for the penalties. */
+TARE_API tare_status tare_sampler_draw(tare_sampler *sampler, const float *logits,
+                                       tare_token *token, tare_error *err);
+
+/* Remembers tokens that came from elsewhere, such as a prompt. */
+TARE_API tare_status tare_sampler_accept(tare_sampler *sampler, const tare_token *tokens,
+                                         size_t count, tare_error *err);
+
+/* ---- Chat and completion ---- */
+
+typedef struct tare_message {
+    const char *role;        /* "system", "user", "assistant" or "tool" */
+    const char *text;        /* stays text, even where it spells a control token; may be NULL */
+    const char *fields_json; /* an object of further fields, such as tool_calls, or NULL */
+    const void *reserved[2]; /* NULL */
+} tare_message;
+
+typedef enum tare_thinking {
+    TARE_THINKING_AUTO, /* as the template chooses */
+    TARE_THINKING_ON,
+    TARE_THINKING_OFF
+} tare_thinking;
+
+typedef struct tare_chat_options {
+    size_t size;
+    int32_t max_tokens;            /* -1: until the model stops or the context is full */
+    bool ignore_end;               /* never draw a token that ends the turn */
+    const tare_sampling *sampling; /* NULL: what the model recommends */
+    const char *const *stops;      /* strings that end the answer, and are left out of it */
+    size_t stop_count;
+    const char *chat_template;  /* Jinja source to use in place of the model's, or NULL */
+    const char *tools_json;     /* an array of tools in OpenAI's form, or NULL */
+    const char *variables_json; /* an object of further variables for the template, or NULL */
+    tare_thinking thinking;
+    tare_text_fn *on_text;         /* the answer, as it is written */
+    tare_progress_fn *on_progress; /* prompt tokens read */
+    void *user;
+} tare_chat_options;
+
+#define TARE_CHAT_OPTIONS_INIT                                                                     \
+    {                                                                                              \
+        sizeof(tare_chat_options), -1, false, NULL, NULL, 0, NULL, NULL, NULL, TARE_THINKING_AUTO, \
+            NULL, NULL, NULL                                                                       \
+    }
+
+typedef enum tare_finish {
+    TARE_FINISH_NONE,        /* the call failed or was cancelled */
+    TARE_FINISH_END,         /* the model ended its turn */
+    TARE_FINISH_STOP,        /* it wrote a stop string */
+    TARE_FINISH_MAX_TOKENS,  /* it reached max_tokens */
+    TARE_FINISH_CONTEXT_FULL /* the session has no room for more */
+} tare_finish;
+
+typedef struct tare_result {
+    size_t size;
+    tare_finish finish;
+    int32_t prompt_tokens; /* also set with TARE_ERROR_CONTEXT_FULL */
+    int32_t reused_tokens; /* of the prompt, found in the cache */
+    int32_t generated_tokens;
+    double prompt_seconds;
+    double generate_seconds;
+} tare_result;
+
+#define TARE_RESULT_INIT                                                                           \
+    { sizeof(tare_result), TARE_FINISH_NONE, 0, 0, 0, 0, 0 }
+
+/* Answers a conversation. Pass all of it each time: the session reuses the longest prefix that it
+ * already holds. A prompt is never cut to fit. `result` may be NULL. */
+TARE_API tare_status tare_chat(tare_session *session, const tare_message *messages, size_t count,
+                               const tare_chat_options *options, tare_result *result,
+                               tare_error *err);
+
+/* Continues a prompt of tokens, with no template. Reuses a prefix as tare_chat does. */
+TARE_API tare_status tare_complete(tare_session *session, const tare_token *prompt, size_t count,
+                                   const tare_chat_options *options, tare_result *result,
+                                   tare_error *err);
+
+/* Gives the prompt that tare_chat would use. Sizes behave as in tare_tokenize. */
+TARE_API tare_status tare_chat_tokenize(tare_model *model, const tare_message *messages,
+                                        size_t message_count, const tare_chat_options *options,
+                                        tare_token *tokens, size_t capacity, size_t *count,
+                                        tare_error *err);
+
+/* Renders a Jinja chat template as transformers does, given a JSON object of its variables. */
+TARE_API tare_status tare_template_render(tare_runtime *runtime, const char *source,
+                                          const char *variables_json, tare_text_fn *on_text,
+                                          void *user, tare_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,91 @@
+/* Files on POSIX systems. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/os/file_handle.h"
+
+/* strerror would follow the host's locale, and may allocate. */
+static bool fail_with_errno(const char *action, tare_error *err) {
+    int code = errno;
+    const char *cause;
+    switch (code) {
+    case ENOENT:
+    case ENOTDIR: cause = "no such file"; break;
+    case EACCES:
+    case EPERM: cause = "permission denied"; break;
+    case EMFILE:
+    case ENFILE: cause = "too many open files"; break;
+    case ENAMETOOLONG: cause = "the path is too long"; break;
+    case ELOOP: cause = "its links form a loop"; break;
+    case EIO: cause = "the disk reports an error"; break;
+    case ENODEV: cause = "its file system has no mapping; copy the weights instead"; break;
+    case ENOMEM: return TR_FAIL(err, TARE_ERROR_MEMORY, "cannot %s it: out of memory", action);
+    default: return TR_FAIL(err, TARE_ERROR_FILE, "cannot %s it: errno %d", action, code);
+    }
+    return TR_FAIL(err, TARE_ERROR_FILE, "cannot %s it: %s", action, cause);
+}
+
+tr_path_kind tr_path_kind_of(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return TR_PATH_MISSING;
+    return S_ISDIR(status.st_mode) ? TR_PATH_FOLDER : TR_PATH_FILE;
+}
+
+bool tr_handle_open(const char *path, intptr_t *handle, tare_error *err) {
+    do {
+        *handle = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    } while (*handle < 0 && errno == EINTR);
+    return *handle >= 0 || fail_with_errno("open", err);
+}
+
+void tr_handle_close(intptr_t handle) {
+    close((int)handle);
+}
+
+bool tr_handle_stat(intptr_t handle, size_t *size, int64_t *modified_ns, tare_error *err) {
+    struct stat status;
+    if (fstat((int)handle, &status) != 0)
+        return fail_with_errno("examine", err);
+    if (!S_ISREG(status.st_mode))
+        return TR_FAIL(err, TARE_ERROR_FILE, "it is %s, not a regular file",
+                       S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
+    *size = (size_t)status.st_size;
+    *modified_ns =
+        (int64_t)((uint64_t)status.st_mtim.tv_sec * 1000000000 + (uint64_t)status.st_mtim.tv_nsec);
+    return true;
+}
+
+bool tr_handle_read(intptr_t handle, uint8_t *out, size_t size, tare_error *err) {
+    for (size_t at = 0; at < size;) {
+        ssize_t got = read((int)handle, out + at, size - at);
+        if (got == 0)
+            return TR_FAIL(err, TARE_ERROR_CHANGED, "the file shrank while it was being read");
+        if (got > 0)
+            at += (size_t)got;
+        else if (errno != EINTR)
+            return fail_with_errno("read", err);
+    }
+    return true;
+}
+
+bool tr_handle_map(intptr_t handle, size_t size, const uint8_t **data, tare_error *err) {
+    void *start = mmap(NULL, size, PROT_READ, MAP_SHARED, (int)handle, 0);
+    if (start == MAP_FAILED)
+        return fail_with_errno("map", err);
+#ifdef MADV_HUGEPAGE
+    /* Where the kernel can, a file first read this way is cached in large, still shared pages. */
+    madvise(start, size, MADV_HUGEPAGE);
+#endif
+    *data = start;
+    return true;
+}
+
+void tr_handle_unmap(const uint8_t *data, size_t size) {
+    munmap((void *)data, size);
+}

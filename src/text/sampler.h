@@ -1,0 +1,26 @@
+/* Draws tokens from logits. */
+#ifndef TR_TEXT_SAMPLER_H
+#define TR_TEXT_SAMPLER_H
+
+#include "base/arena.h"
+
+typedef struct tr_sampler tr_sampler;
+
+/* An upper bound on what opening takes from a fresh arena, for the plan. It covers the default
+ * window of penalties, or any window of up to `context_tokens`, and 1,024 biases. */
+size_t tr_sampler_cost(int32_t vocabulary_size, int32_t context_tokens);
+
+/* Checks the settings, and copies them. Takes all its memory now, from `arena`. */
+tr_sampler *tr_sampler_open(tr_arena *arena, int32_t vocabulary_size, const tare_sampling *settings,
+                            tare_error *err);
+
+/* The token is never drawn. Tokens here and below must be in the vocabulary. */
+void tr_sampler_ban(tr_sampler *sampler, tare_token token);
+
+/* Remembers a token for the penalties. */
+void tr_sampler_accept(tr_sampler *sampler, tare_token token);
+
+/* Draws a token and accepts it. Fails if the logits hold NaN, or leave nothing to draw. */
+bool tr_sampler_draw(tr_sampler *sampler, const float *logits, tare_token *token, tare_error *err);
+
+#endif
