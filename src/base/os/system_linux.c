@@ -1,14 +1,67 @@
-/* Time and process facts on Linux. */
+/* What Linux says of this process. */
 #include "base/system.h"
 
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-uint64_t tr_clock_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
+#include "base/os/proc_linux.h"
 
 uint64_t tr_process_id(void) {
     return (uint64_t)getpid();
+}
+
+uint64_t tr_random_seed(void) {
+    uint64_t seed;
+    if (getrandom(&seed, sizeof seed, GRND_NONBLOCK) == (ssize_t)sizeof seed)
+        return seed;
+    return tr_clock_ns() ^ tr_process_id() << 40;
+}
+
+/* Asks the kernel directly, because opendir allocates. */
+static uint64_t count_descriptors(void) {
+    int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return 0;
+    uint64_t count = 0;
+    char entries[4096];
+    for (long size; (size = syscall(SYS_getdents64, folder, entries, sizeof entries)) > 0;) {
+        unsigned short length;
+        for (const char *entry = entries; entry < entries + size; entry += length) {
+            memcpy(&length, entry + offsetof(struct dirent, d_reclen), sizeof length);
+            count += entry[offsetof(struct dirent, d_name)] != '.';
+        }
+    }
+    close(folder);
+    return count ? count - 1 : 0; /* less the folder's own */
+}
+
+static uint64_t count_mappings(void) {
+    uint64_t count = 0;
+    tr_proc_file file;
+    tr_proc_open(&file, "/proc/self", "maps");
+    for (tr_text line; tr_proc_line(&file, &line);)
+        count++;
+    tr_proc_close(&file);
+    return count;
+}
+
+tr_process_usage tr_process_usage_now(void) {
+    uint64_t threads = 0, resident = 0, anonymous = 0, swapped = 0;
+    const tr_proc_entry status[] = {
+        {"Threads", &threads}, {"VmRSS", &resident}, {"RssAnon", &anonymous}, {"VmSwap", &swapped}};
+    tr_proc_entries("/proc/self", "status", status, TR_COUNT(status));
+
+    /* Those figures may lag by some pages for each CPU. These are exact, where they exist. */
+    const tr_proc_entry exact[] = {
+        {"Rss", &resident}, {"Anonymous", &anonymous}, {"Swap", &swapped}};
+    tr_proc_entries("/proc/self", "smaps_rollup", exact, TR_COUNT(exact));
+
+    return (tr_process_usage){.private_bytes = anonymous + swapped,
+                              .shared_bytes = resident > anonymous ? resident - anonymous : 0,
+                              .threads = threads,
+                              .descriptors = count_descriptors(),
+                              .mappings = count_mappings()};
 }
