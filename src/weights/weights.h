@@ -7,9 +7,15 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "weights/name_index.h"
 #include "weights/types.h"
 
 #define TR_MAX_RANK 5
+#define TR_MAX_TENSORS ((size_t)1 << 20)
+#define TR_MAX_FILES 1024
+#define TR_MAX_METADATA_KEYS 65536
+#define TR_MAX_ARRAY_DEPTH 8
+#define TR_MAX_HEADER_BYTES TR_JSON_MAX_BYTES /* also of a folder's text files */
 
 /* Its data lies wholly inside its file, at any alignment, and rows are whole blocks. */
 typedef struct tr_tensor {
@@ -64,14 +70,13 @@ typedef struct tr_weights {
     const char *path; /* the file or folder, for messages */
     tr_container container;
     tr_file *files;
-    size_t file_count;
+    size_t file_count, file_capacity;
     tr_tensor *tensors;
-    size_t tensor_count;
+    size_t tensor_count, tensor_capacity;
     tr_metadata *metadata; /* GGUF only */
     size_t metadata_count;
-    const tr_json *config;  /* a folder's config.json, an object; NULL for GGUF */
-    uint32_t *tensor_index; /* a hash table by name */
-    size_t tensor_index_size;
+    const tr_json *config; /* a folder's config.json, an object; NULL for GGUF */
+    tr_name_index tensor_index;
 } tr_weights;
 
 typedef struct tr_weights_options {
@@ -105,7 +110,8 @@ bool tr_weights_read_text(const tr_weights *weights, const char *name, tr_arena 
 bool tr_weights_read_json(const tr_weights *weights, const char *name, tr_arena *arena,
                           const tr_json **json, tare_error *err);
 
-/* Appends the JSON object of tare_model_inspect. */
+/* Appends the JSON object of tare_model_inspect: path, container, parameters, files, metadata (a
+ * folder's config.json) and tensors. A long GGUF array is {"length": N, "first": [...]}. */
 bool tr_weights_describe(const tr_weights *weights, tr_buffer *out, tare_error *err);
 
 #endif
