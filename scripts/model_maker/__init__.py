@@ -1,0 +1,1 @@
+"""Models with seeded random weights: the code behind scripts/make-model."""

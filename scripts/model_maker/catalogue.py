@@ -1,0 +1,81 @@
+"""The models that can be made."""
+
+from dataclasses import replace
+
+from gguf import GGMLQuantizationType as Type
+
+from model_maker import mixes
+from model_maker.shape import Shape
+
+TINY_TOKENS = 387  # odd, to leave kernels a tail
+QWEN_TOKENS, QWEN_ROWS = 151_646, 151_936  # the rows past the tokens are padding
+
+_TINY = Shape(
+    architecture="qwen2",
+    layers=2,
+    width=128,
+    heads=4,
+    kv_heads=2,
+    head_size=32,
+    feed_forward=160,
+    vocabulary=TINY_TOKENS,
+    tied=True,
+)
+_TINY_QWEN3 = replace(_TINY, architecture="qwen3", width=96, head_size=64)
+_TINY_MOE = replace(
+    _TINY_QWEN3, architecture="qwen3moe", feed_forward=64, experts=8, experts_used=3, tied=False
+)
+_TINY_LLAMA = replace(
+    _TINY, architecture="llama", width=192, heads=6, tied=False, rope_base=1e4, epsilon=1e-5
+)
+
+# Each is written in F32, as a GGUF and as a folder.
+TINY = {shape.architecture: shape for shape in (_TINY, _TINY_QWEN3, _TINY_MOE, _TINY_LLAMA)}
+
+# Their rows are whole blocks of every type.
+TINY_QUANTISED = {
+    "tiny-mixed": (replace(_TINY_QWEN3, width=256, head_size=128, feed_forward=768), mixes.q4_k_m),
+    "tiny-moe-mixed": (replace(_TINY_MOE, width=256, kv_heads=1, feed_forward=256), mixes.iq4_xs),
+}
+
+_QWEN2_1_5B = Shape(
+    architecture="qwen2",
+    layers=28,
+    width=1536,
+    heads=12,
+    kv_heads=2,
+    head_size=128,
+    feed_forward=8960,
+    vocabulary=QWEN_ROWS,
+    tied=True,
+)
+_QWEN3_0_6B = replace(
+    _QWEN2_1_5B,
+    architecture="qwen3",
+    width=1024,
+    heads=16,
+    kv_heads=8,
+    feed_forward=3072,
+    context=40960,
+)
+_QWEN3_4B = replace(_QWEN3_0_6B, layers=36, width=2560, heads=32, feed_forward=9728)
+_QWEN3_30B = replace(
+    _QWEN3_4B,
+    architecture="qwen3moe",
+    layers=48,
+    width=2048,
+    kv_heads=4,
+    feed_forward=768,
+    experts=128,
+    experts_used=8,
+    tied=False,
+)
+
+# Published models' shapes and types, for benchmarks.
+FULL_SIZE = {
+    "qwen2.5-1.5b": (_QWEN2_1_5B, mixes.q4_k_m),
+    "qwen3-0.6b": (_QWEN3_0_6B, mixes.only(Type.Q8_0)),
+    "qwen3-4b-q6_k": (_QWEN3_4B, mixes.only(Type.Q6_K)),
+    "qwen3-4b-q8_0": (_QWEN3_4B, mixes.only(Type.Q8_0)),
+    "qwen3-30b-a3b": (_QWEN3_30B, mixes.iq4_xs),
+}

@@ -1,0 +1,59 @@
+"""The command line of scripts/make-model."""
+
+import argparse
+import signal
+import sys
+from pathlib import Path
+
+from gguf import GGMLQuantizationType as Type
+
+from model_maker import catalogue, mixes
+from model_maker.folder import write_folder
+from model_maker.gguf_file import write_gguf
+from model_maker.vocabulary import make_vocabulary
+
+NAMES = ("tiny", *catalogue.FULL_SIZE)
+
+
+def write_tiny(folder: Path) -> None:
+    vocabulary = make_vocabulary(catalogue.TINY_TOKENS)
+    for architecture, shape in catalogue.TINY.items():
+        write_gguf(folder / f"tiny-{architecture}.gguf", shape, vocabulary, mixes.only(Type.F32))
+        write_folder(folder / f"tiny-{architecture}", shape, vocabulary)
+    for name, (shape, mix) in catalogue.TINY_QUANTISED.items():
+        write_gguf(folder / f"{name}.gguf", shape, vocabulary, mix)
+
+
+def write_full_size(name: str, folder: Path) -> None:
+    shape, mix = catalogue.FULL_SIZE[name]
+    write_gguf(folder / f"{name}.gguf", shape, make_vocabulary(catalogue.QWEN_TOKENS), mix)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="make-model",
+        description="Writes a model with seeded random weights. `tiny` is the set that the tests "
+        "use. The others have a published model's shape and types, and become DIR/NAME.gguf.",
+    )
+    parser.add_argument("name", nargs="?", choices=NAMES, metavar="NAME", help=", ".join(NAMES))
+    parser.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="made if missing")
+    parser.add_argument("--list", action="store_true", help="print the names, one a line")
+    arguments = parser.parse_args()
+    if arguments.list:
+        print(*NAMES, sep="\n")
+        return 0
+    if arguments.folder is None:
+        parser.error("give a NAME and a DIR, or --list")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the draft is removed
+    try:
+        arguments.folder.mkdir(parents=True, exist_ok=True)
+        if arguments.name == "tiny":
+            write_tiny(arguments.folder)
+        else:
+            write_full_size(arguments.name, arguments.folder)
+    except OSError as error:
+        print(f"make-model: cannot write in {arguments.folder}: {error.strerror}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

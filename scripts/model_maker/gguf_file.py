@@ -1,0 +1,113 @@
+"""Writes a model as GGUF, in bounded memory."""
+
+from collections.abc import Iterable
+from math import pi, prod
+from pathlib import Path
+
+import numpy as np
+from gguf import (
+    GGML_QUANT_SIZES,
+    GGML_QUANT_VERSION,
+    GGUFWriter,
+    RopeScalingType,
+    TokenType,
+)
+from gguf import GGMLQuantizationType as Type
+
+from model_maker.atomic import replacing
+from model_maker.mixes import Mix, type_of
+from model_maker.shape import Shape, Tensor, tensors_of
+from model_maker.values import Bytes, Floats, encode, is_quantised, random_chunks, random_floats
+from model_maker.vocabulary import CHAT_TEMPLATE, CONTROL_TOKENS, END_OF_TEXT, TURN_END, Vocabulary
+
+
+def _add_hyperparameters(writer: GGUFWriter, shape: Shape) -> None:
+    writer.add_block_count(shape.layers)
+    writer.add_context_length(shape.context)
+    writer.add_embedding_length(shape.width)
+    writer.add_feed_forward_length(shape.feed_forward * max(shape.experts_used, 1))
+    writer.add_head_count(shape.heads)
+    writer.add_head_count_kv(shape.kv_heads)
+    writer.add_layer_norm_rms_eps(shape.epsilon)
+    writer.add_rope_freq_base(shape.rope_base)
+    if shape.architecture != "qwen2":  # its published files leave the head size to be worked out
+        writer.add_key_length(shape.head_size)
+        writer.add_value_length(shape.head_size)
+    if shape.architecture == "llama":
+        writer.add_rope_dimension_count(shape.head_size)
+    if shape.experts:
+        writer.add_expert_count(shape.experts)
+        writer.add_expert_used_count(shape.experts_used)
+        writer.add_expert_feed_forward_length(shape.feed_forward)
+    if not shape.normalise_routing:
+        writer.add_expert_weights_norm(False)
+    scaling = shape.rope_scaling
+    if scaling.get("rope_type") in ("linear", "yarn"):
+        writer.add_rope_scaling_type(RopeScalingType(scaling["rope_type"]))
+        writer.add_rope_scaling_factor(scaling["factor"])
+    if scaling.get("rope_type") == "yarn":
+        writer.add_rope_scaling_orig_ctx_len(scaling["original_max_position_embeddings"])
+
+
+def _add_vocabulary(writer: GGUFWriter, shape: Shape, vocabulary: Vocabulary) -> None:
+    tokens = [*vocabulary.ordinary, *CONTROL_TOKENS]
+    padding = [f"[PAD{row}]" for row in range(len(tokens), shape.vocabulary)]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2" if shape.architecture == "llama" else "qwen2")
+    writer.add_token_list(tokens + padding)
+    writer.add_token_types(
+        [TokenType.NORMAL] * len(vocabulary.ordinary)
+        + [TokenType.CONTROL] * len(CONTROL_TOKENS)
+        + [TokenType.UNUSED] * len(padding)
+    )
+    writer.add_token_merges([" ".join(merge) for merge in vocabulary.merges])
+    writer.add_bos_token_id(vocabulary.control_id(END_OF_TEXT))
+    writer.add_eos_token_id(vocabulary.control_id(TURN_END))
+    writer.add_pad_token_id(vocabulary.control_id(END_OF_TEXT))
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(CHAT_TEMPLATE)
+
+
+def _llama3_divisors(shape: Shape) -> Floats:
+    """GGUF has no keys for this scaling, only what each rotary frequency is divided by."""
+    scaling = shape.rope_scaling
+    wavelengths = 2 * pi * shape.rope_base ** (np.arange(0, shape.head_size, 2) / shape.head_size)
+    turns = scaling["original_max_position_embeddings"] / wavelengths
+    kept = np.interp(turns, [scaling["low_freq_factor"], scaling["high_freq_factor"]], [0, 1])
+    return np.asarray(1 / (kept + (1 - kept) / scaling["factor"]), np.float32)
+
+
+def _data(shape: Shape, tensor: Tensor, kind: Type) -> Iterable[Bytes]:
+    if is_quantised(kind):
+        return random_chunks(tensor, kind)
+    values = _llama3_divisors(shape) if tensor.role == "rope_freqs" else random_floats(tensor)
+    if shape.architecture == "llama" and tensor.role in ("attn_q", "attn_k"):
+        # In GGUF, llama rotates neighbouring values, so each head's two halves are interleaved.
+        order = np.arange(len(values)).reshape(-1, 2, shape.head_size // 2).swapaxes(1, 2)
+        values = values[order.ravel()]
+    return [encode(values, kind)]
+
+
+def write_gguf(path: Path, shape: Shape, vocabulary: Vocabulary, mix: Mix) -> None:
+    tensors = [(tensor, type_of(shape, tensor, mix)) for tensor in tensors_of(shape)]
+    if shape.rope_scaling.get("rope_type") == "llama3":
+        tensors.append((Tensor("rope_freqs.weight", "", (shape.head_size // 2,), 0), Type.F32))
+    writer = GGUFWriter(None, shape.architecture)
+    writer.add_name(path.stem)
+    writer.add_quantization_version(GGML_QUANT_VERSION)
+    _add_hyperparameters(writer, shape)
+    _add_vocabulary(writer, shape, vocabulary)
+    for tensor, kind in tensors:
+        block_weights, block_bytes = GGML_QUANT_SIZES[kind]
+        size = prod(tensor.sizes) // block_weights * block_bytes
+        writer.add_tensor_info(tensor.name, tensor.sizes, np.dtype(np.float32), size, kind)
+    with replacing(path) as draft:
+        writer.write_header_to_file(draft)
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        writer.close()
+        with draft.open("ab") as file:  # the writer would want each tensor whole
+            writer.write_padding(file, file.tell())
+            for tensor, kind in tensors:
+                file.writelines(chunk.data for chunk in _data(shape, tensor, kind))
+                writer.write_padding(file, file.tell())
