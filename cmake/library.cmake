@@ -20,7 +20,12 @@ add_library(tare_shared SHARED $<TARGET_OBJECTS:tare_objects>)
 foreach(library tare_static tare_shared)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME tare)
     target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-    target_link_libraries(${library} PRIVATE PkgConfig::TARE_TEXT Threads::Threads
-        $<$<NOT:$<BOOL:${WIN32}>>:m>)
+    target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:PkgConfig::TARE_TEXT>
+        "$<INSTALL_INTERFACE:${TARE_TEXT_LDFLAGS}>" Threads::Threads $<$<NOT:$<BOOL:${WIN32}>>:m>)
 endforeach()
-set_target_properties(tare_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(tare_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+    EXPORT_NAME tare)
+
+# The names that find_package gives, for a project that uses add_subdirectory instead.
+add_library(tare::tare ALIAS tare_shared)
+add_library(tare::tare_static ALIAS tare_static)

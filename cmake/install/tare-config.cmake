@@ -1,0 +1,4 @@
+# find_package(tare) gives tare::tare, the shared library, and tare::tare_static.
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+include("${CMAKE_CURRENT_LIST_DIR}/tare-targets.cmake")
