@@ -1,0 +1,80 @@
+"""scripts/make-model."""
+
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+from gguf import dequantize
+from model_maker import catalogue
+from model_maker.atomic import replacing
+from model_maker.mixes import type_of
+from model_maker.shape import Tensor, tensors_of
+from model_maker.values import random_chunks
+
+SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "make-model"
+
+
+def make_model(*arguments):
+    return subprocess.run(
+        [sys.executable, SCRIPT, *arguments], capture_output=True, text=True, check=False
+    )
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def test_a_second_run_gives_the_same_bytes_and_keeps_other_files(tmp_path):
+    assert make_model("tiny", tmp_path).returncode == 0
+    (tmp_path / "tiny-qwen2" / "notes.txt").write_text("mine")
+    first = contents(tmp_path)
+    assert make_model("tiny", tmp_path).returncode == 0
+    assert contents(tmp_path) == first
+
+
+def test_unwritable_folder_is_an_error_without_a_traceback(tmp_path):
+    (tmp_path / "file").touch()
+    done = make_model("tiny", tmp_path / "file")
+    assert done.returncode == 1
+    assert done.stderr.startswith("make-model: cannot write in")
+
+
+def test_interrupted_write_leaves_the_old_file_alone(tmp_path):
+    (tmp_path / "model").write_text("old")
+    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "model") as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
+    assert contents(tmp_path) == {Path("model"): b"old"}
+
+
+@pytest.mark.parametrize("kind", [Type.Q8_0, Type.Q4_K, Type.Q5_K, Type.Q6_K, Type.IQ4_XS])
+def test_random_blocks_have_zero_mean_and_the_spread_asked_for(kind):
+    (blocks,) = random_chunks(Tensor("t.weight", "", (512, 1024), 0.02), kind)
+    values = dequantize(blocks, kind)
+    assert values.std() == pytest.approx(0.02, rel=0.1)
+    assert abs(values.mean()) < 0.0005
+
+
+@pytest.mark.parametrize(
+    ("name", "billions"),
+    [
+        ("qwen2.5-1.5b", 1.54),
+        ("qwen3-0.6b", 0.6),
+        ("qwen3-4b-q6_k", 4.02),
+        ("qwen3-30b-a3b", 30.53),
+    ],
+)
+def test_full_size_models_have_the_published_number_of_weights(name, billions):
+    shape, _ = catalogue.FULL_SIZE[name]
+    assert round(sum(np.prod(tensor.sizes) for tensor in tensors_of(shape)) / 1e9, 2) == billions
+
+
+def test_q4_k_m_has_the_published_mix_of_types():
+    shape, mix = catalogue.FULL_SIZE["qwen2.5-1.5b"]
+    types = Counter(type_of(shape, tensor, mix).name for tensor in tensors_of(shape))
+    assert types == {"F32": 141, "Q4_K": 168, "Q6_K": 29}
