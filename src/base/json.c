@@ -160,10 +160,9 @@ static bool parse_number(parser *p, tr_json *value) {
             return expected(p, "a digit");
     }
     tr_text number = {p->text.data + start, p->at - start};
-    if (tr_parse_integer(number, &value->integer))
-        value->kind = TR_JSON_INTEGER;
-    else if (!tr_parse_double(number, &value->real))
-        return expected(p, "a smaller exponent");
+    if (!tr_parse_integer(number, &value->integer))
+        return tr_parse_double(number, &value->real) || expected(p, "a number");
+    value->kind = TR_JSON_INTEGER;
     return true;
 }
 

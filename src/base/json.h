@@ -38,7 +38,8 @@ typedef struct tr_json_member {
 } tr_json_member;
 
 /* Strings without escapes point into `text`, which must outlive the tree. Takes NaN and Infinity,
- * which Python writes. An error gives the line and column. */
+ * which Python writes, and reads half a surrogate pair as U+FFFD. An error gives the line and
+ * column. */
 tr_json *tr_json_parse(tr_arena *arena, tr_text text, tare_error *err);
 
 /* These accept NULL and values of another kind, so that look-ups chain. tr_json_get takes linear

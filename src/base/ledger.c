@@ -37,7 +37,7 @@ bool tr_account_charge(tr_account *account, tare_purpose purpose, tr_place place
         if (place != TR_PRIVATE)
             continue;
         uint64_t total = atomic_fetch_add(&a->private_bytes, bytes) + bytes;
-        if (a->limit_bytes && total > a->limit_bytes)
+        if (a->limit_bytes && TR_MAX(total, bytes) > a->limit_bytes) /* the total may wrap */
             passed_limit = a->limit_bytes;
     }
     if (passed_limit) {
@@ -100,9 +100,9 @@ bool tr_region_open(tr_region *region, tr_account *account, tare_purpose purpose
 bool tr_region_resize(tr_region *region, size_t size, tare_error *err) {
     tr_account *account = region->account;
     const tare_allocator *allocator = &account->allocator;
-    size_t wanted = tr_region_cost(account, size);
-    if (wanted > region->reserved)
+    if (size > region->reserved)
         return out_of_memory(size, region->purpose, err);
+    size_t wanted = tr_region_cost(account, size);
     if (wanted < region->committed) {
         allocator->decommit(allocator->user, region->start + wanted, region->committed - wanted);
         tr_account_refund(account, region->purpose, TR_PRIVATE, region->committed - wanted);

@@ -33,6 +33,19 @@ bool tr_parse_integer(tr_text text, int64_t *value) {
     return true;
 }
 
+/* Stops growing once it is far past any double's. */
+static bool parse_exponent(tr_text text, int64_t *exponent) {
+    size_t start = sign_size(text);
+    int64_t magnitude = 0;
+    for (size_t at = start; at < text.size; at++) {
+        if (!is_digit(text.data[at]))
+            return false;
+        magnitude = TR_MIN(magnitude * 10 + (text.data[at] - '0'), INT32_MAX);
+    }
+    *exponent = start && text.data[0] == '-' ? -magnitude : magnitude;
+    return start < text.size;
+}
+
 bool tr_parse_double(tr_text text, double *value) {
     char plain[MAX_DIGITS + 32] = "0";
     size_t kept = 1, digits = 0, at = sign_size(text);
@@ -60,12 +73,18 @@ bool tr_parse_double(tr_text text, double *value) {
         return false;
     if (at < text.size &&
         ((text.data[at] | 0x20) != 'e' ||
-         !tr_parse_integer((tr_text){text.data + at + 1, text.size - at - 1}, &stated)))
+         !parse_exponent((tr_text){text.data + at + 1, text.size - at - 1}, &stated)))
         return false;
-    exponent += TR_MAX(TR_MIN(stated, INT32_MAX), INT32_MIN);
+    exponent += stated;
     snprintf(plain + kept, sizeof plain - kept, "e%" PRId64, exponent);
     *value = text.data[0] == '-' ? -strtod(plain, NULL) : strtod(plain, NULL);
     return true;
+}
+
+static double value_of(const char *digits, int power) {
+    char plain[32];
+    snprintf(plain, sizeof plain, "%se%d", digits, power - (int)strlen(digits) + 1);
+    return strtod(plain, NULL);
 }
 
 /* Finds the fewest digits that give `magnitude`, and returns the power of ten of the first. */
@@ -78,9 +97,15 @@ static int shortest_digits(double magnitude, char digits[18]) {
         memcpy(digits + 1, mark - (count - 1), (size_t)count - 1);
         digits[count] = '\0';
         int power = (int)strtol(mark + 1, NULL, 10);
-        snprintf(printed, sizeof printed, "%se%d", digits, power - count + 1);
-        if (count == 17 || strtod(printed, NULL) == magnitude)
+        double nearest = value_of(digits, power);
+        if (count == 17 || nearest == magnitude)
             return power;
+        /* Doubles lie wider apart above a power of two, so there the farther digits may do. */
+        if (nearest < magnitude && digits[count - 1] < '9') {
+            digits[count - 1]++;
+            if (value_of(digits, power) == magnitude)
+                return power;
+        }
     }
 }
 

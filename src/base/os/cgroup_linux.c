@@ -46,11 +46,10 @@ static int find_group(const char *root, const char *controller, path *group) {
     tr_proc_file file;
     tr_proc_open(&file, root, "proc/self/cgroup");
     for (tr_text line; version != 1 && tr_proc_line(&file, &line);) {
-        tr_proc_field(&line, ':');
-        tr_text controllers = tr_proc_field(&line, ':');
-        if (controllers.size && !lists(controllers, controller))
+        bool unified = tr_text_is(tr_proc_field(&line, ':'), "0");
+        if (!lists(tr_proc_field(&line, ':'), controller) && !unified)
             continue;
-        version = controllers.size ? 1 : 2;
+        version = unified ? 2 : 1;
         group->size = 0;
         append(group, line);
     }

@@ -75,6 +75,8 @@ static int create_without_signals(tr_thread *thread, const pthread_attr_t *attri
     sigfillset(&blocked);
     sigdelset(&blocked, SIGSEGV);
     sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGILL);
+    sigdelset(&blocked, SIGFPE);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     int code = pthread_create(&thread->native, attributes, enter, thread);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
