@@ -4,7 +4,7 @@
 
 #include "base/common.h"
 
-/* Pages straight from the system. In a build with TARE_HEAP_BLOCKS, one heap block for each
+/* Pages straight from the system. In a POSIX build with TARE_HEAP_BLOCKS, one heap block for each
  * allocation instead, so that sanitizers see them. */
 tare_allocator tr_system_allocator(void);
 
