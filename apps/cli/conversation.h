@@ -1,0 +1,45 @@
+/* A conversation with a model: its messages, a session that grows to hold them, and its answers. */
+#ifndef TARE_APPS_CLI_CONVERSATION_H
+#define TARE_APPS_CLI_CONVERSATION_H
+
+#include "common/model_settings.h"
+
+typedef struct conversation {
+    /* Set by the caller; the rest starts zeroed. */
+    app_context *app;
+    tare_model *model;
+    tare_chat_options options;
+    tare_sampling sampling;
+    const char *system; /* or NULL */
+    bool raw;           /* completes each text on its own, with no template */
+    bool grows;         /* the context may grow to the length that the model was trained for */
+    bool streams;       /* prints answers as they are written */
+    bool shows_timings;
+
+    tr_arena arena;
+    tare_session *session;
+    tare_message *messages;
+    size_t count, capacity;
+    tr_buffer answer; /* the latest, with its result */
+    tare_result result;
+    progress_line progress;
+} conversation;
+
+/* Adds a turn. One that fails is dropped, unless some of its answer was written. An answer that a
+ * full context cut short fails with TARE_ERROR_CONTEXT_FULL. */
+bool conversation_ask(conversation *c, const char *text, tare_error *err);
+
+/* Replaces the last answer with a new one. */
+bool conversation_retry(conversation *c, tare_error *err);
+
+/* Forgets every turn and returns their memory. The conversation can go on. */
+void conversation_clear(conversation *c);
+
+/* Takes turns from the terminal until the user leaves. `first` may be NULL. With `multiline`, Enter
+ * goes on to the next line and a final backslash sends, instead of the reverse. */
+bool chat_on_terminal(conversation *c, const char *first, bool multiline, tare_error *err);
+
+/* Takes a turn from each line of standard input. */
+bool chat_on_lines(conversation *c, const char *first, tare_error *err);
+
+#endif

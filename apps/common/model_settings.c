@@ -1,0 +1,120 @@
+#include "common/model_settings.h"
+
+#include "hub/hub.h"
+
+#define AT(field) offsetof(model_settings, field)
+#define MAX_BATCH_ROWS 65536
+
+const flag_spec model_source_flags[] = {
+    {"-m --model", "PATH", flag_text, AT(path), .help = "a GGUF file, or a Hugging Face folder"},
+    {"-hf -hfr --hf-repo", "REPO", flag_text, AT(hub_repo),
+     .help = "owner/name[:quant] on Hugging Face; downloaded once"},
+    {"-hff --hf-file", "FILE", flag_text, AT(hub_file), .help = "the file to take from it"},
+    {"--offline", NULL, flag_set, AT(offline), .help = "use only what is already downloaded"},
+    {0}};
+
+const flag_spec model_loading_flags[] = {
+    {"-c --ctx-size", "N", flag_integer, AT(context_tokens), .most = MAX_CONTEXT_TOKENS,
+     .help = "tokens of context [8192, or the model's if smaller]"},
+    {"-b --batch-size", "N", flag_integer, AT(batch_rows), .least = 1, .most = MAX_BATCH_ROWS,
+     .help = "the most tokens in one step [512]"},
+    {"-ub --ubatch-size", "N", flag_integer, AT(micro_batch_rows), .least = 1,
+     .most = MAX_BATCH_ROWS, .help = "the same; given both, the smaller holds"},
+    {"-t --threads", "N", flag_integer, AT(threads), .least = -1, .most = MAX_THREADS,
+     .help = "threads [one for each usable core]"},
+    {"-np --parallel", "N", flag_integer, AT(sessions), .least = 1, .most = MAX_SESSIONS,
+     .help = "sessions to plan memory for [1]"},
+    {"--no-mmap", NULL, flag_set, AT(copy_weights), .help = "copy the weights into private memory"},
+    {"--mmap", NULL, flag_clear, .offset = AT(copy_weights)},
+    {"--cpu-kernels", "NAME", flag_text, AT(cpu_kernels),
+     .help = "portable, avx2, avx512, ... [the fastest]"},
+    {"--memory-limit", "SIZE", flag_bytes, AT(memory_limit_bytes),
+     .help = "on private memory, such as 4G [what is available]"},
+    {0}};
+
+bool model_check(const model_settings *settings, tare_error *err) {
+    if (settings->path && settings->hub_repo)
+        return TR_FAIL(err, TARE_ERROR_ARGUMENT, "-m and -hf each name a model; give only one");
+    if (settings->hub_file && !settings->hub_repo)
+        return TR_FAIL(err, TARE_ERROR_ARGUMENT, "-hff names a file in a repository; add -hf REPO");
+    return settings->path || settings->hub_repo ||
+           TR_FAIL(err, TARE_ERROR_ARGUMENT, "no model: give -m PATH or -hf OWNER/NAME");
+}
+
+bool model_locate(app_context *app, model_settings *settings, tare_error *err) {
+    if (!model_check(settings, err))
+        return false;
+    if (settings->path)
+        return true;
+    hub_request request = {.repo = settings->hub_repo,
+                           .file = settings->hub_file,
+                           .offline = settings->offline,
+                           .cancelled = os_interrupted()};
+    return hub_resolve(&app->arena, &request, &settings->path, err);
+}
+
+tare_runtime *model_open_runtime(const model_settings *settings, tare_error *err) {
+    tare_runtime_options options = TARE_RUNTIME_OPTIONS_INIT;
+    options.threads = TR_MAX(settings->threads, 0);
+    options.memory_limit_bytes = settings->memory_limit_bytes;
+    options.cpu_kernels = settings->cpu_kernels;
+    return tare_runtime_open(&options, err);
+}
+
+static tare_model_options options_from(const model_settings *settings) {
+    int32_t batch = settings->batch_rows, micro = settings->micro_batch_rows;
+    tare_model_options options = TARE_MODEL_OPTIONS_INIT;
+    options.context_tokens = settings->context_tokens;
+    options.batch_rows = batch && micro ? TR_MIN(batch, micro) : TR_MAX(batch, micro);
+    options.sessions = settings->sessions;
+    options.logit_rows = settings->logit_rows;
+    options.copy_weights = settings->copy_weights;
+    options.vocabulary_only = settings->vocabulary_only;
+    return options;
+}
+
+bool model_plan(const model_settings *settings, tare_plan *plan, tare_error *err) {
+    tare_model_options options = options_from(settings);
+    *plan = (tare_plan)TARE_PLAN_INIT;
+    tare_runtime *runtime = model_open_runtime(settings, err);
+    bool ok = runtime && tare_model_plan(runtime, settings->path, &options, plan, err) == TARE_OK;
+    tare_runtime_close(runtime);
+    return ok;
+}
+
+bool model_open(loaded_model *loaded, app_context *app, const model_settings *settings,
+                tare_error *err) {
+    *loaded = (loaded_model){.runtime = model_open_runtime(settings, err)};
+    if (!loaded->runtime)
+        return false;
+    progress_line progress = progress_start(&app->log, "Reading the weights");
+    tare_model_options options = options_from(settings);
+    options.on_progress = progress_update;
+    options.user = &progress;
+    loaded->model = tare_model_load(loaded->runtime, settings->path, &options, err);
+    progress_end(&progress);
+    if (!loaded->model)
+        return false;
+    loaded->info = tare_model_get_info(loaded->model);
+    return not_interrupted(err);
+}
+
+void model_close(loaded_model *loaded) {
+    os_cancel_on_interrupt(NULL);
+    tare_runtime_close(loaded->runtime);
+    *loaded = (loaded_model){0};
+}
+
+bool model_tokenize(tare_model *model, tr_arena *arena, tr_text text, unsigned flags,
+                    token_list *tokens, tare_error *err) {
+    /* A token for each byte spares a counting pass, unless normalising lengthens the text. */
+    for (size_t capacity = text.size + 4;; capacity = tokens->count) {
+        *tokens = (token_list){.items = TR_NEW(arena, tare_token, capacity, err)};
+        if (!tokens->items)
+            return false;
+        tare_status status = tare_tokenize(model, text.data, text.size, flags, tokens->items,
+                                           capacity, &tokens->count, err);
+        if (status != TARE_ERROR_LIMIT || tokens->count <= capacity)
+            return status == TARE_OK && not_interrupted(err);
+    }
+}

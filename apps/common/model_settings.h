@@ -1,0 +1,61 @@
+/* The flags that name a model and say how to load it, and the calls that follow them. */
+#ifndef TARE_APPS_COMMON_MODEL_SETTINGS_H
+#define TARE_APPS_COMMON_MODEL_SETTINGS_H
+
+#include "common/app.h"
+#include "common/flags.h"
+
+#define MAX_CONTEXT_TOKENS (1 << 24)
+#define MAX_THREADS 1024
+#define MAX_SESSIONS 4096
+
+/* Zero is the default for each. */
+typedef struct model_settings {
+    const char *path;
+    const char *hub_repo;
+    const char *hub_file;
+    bool offline;
+    int32_t context_tokens;
+    int32_t batch_rows;
+    int32_t micro_batch_rows;
+    int32_t threads;
+    int32_t sessions;
+    bool copy_weights;
+    const char *cpu_kernels;
+    uint64_t memory_limit_bytes;
+    int32_t logit_rows; /* these two have no flag */
+    bool vocabulary_only;
+} model_settings;
+
+extern const flag_spec model_source_flags[];
+extern const flag_spec model_loading_flags[];
+
+/* Fails unless the flags name exactly one model. */
+bool model_check(const model_settings *settings, tare_error *err);
+
+/* Checks, then sets `path`, downloading the model if -hf named it. The calls below need it. */
+bool model_locate(app_context *app, model_settings *settings, tare_error *err);
+
+tare_runtime *model_open_runtime(const model_settings *settings, tare_error *err);
+bool model_plan(const model_settings *settings, tare_plan *plan, tare_error *err);
+
+typedef struct loaded_model {
+    tare_runtime *runtime;
+    tare_model *model;
+    const tare_model_info *info;
+} loaded_model;
+
+/* Opens a runtime and loads the model. Close it whether or not this succeeds. */
+bool model_open(loaded_model *loaded, app_context *app, const model_settings *settings,
+                tare_error *err);
+void model_close(loaded_model *loaded);
+
+typedef struct token_list {
+    tare_token *items;
+    size_t count;
+} token_list;
+
+bool model_tokenize(tare_model *model, tr_arena *arena, tr_text text, unsigned flags,
+                    token_list *tokens, tare_error *err);
+
+#endif

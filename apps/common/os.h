@@ -1,0 +1,30 @@
+/* What the programs need of the operating system, beyond src/base. */
+#ifndef TARE_APPS_COMMON_OS_H
+#define TARE_APPS_COMMON_OS_H
+
+#include <stdio.h>
+
+#include "base/common.h"
+
+/* From here on, Ctrl-C sets the flag below and breaks off blocked reads, and a closed pipe or a
+ * file past its size limit is a write error. */
+void os_handle_signals(void);
+atomic_bool *os_interrupted(void);
+
+/* Has Ctrl-C cancel this session too. Pass NULL before closing it. */
+void os_cancel_on_interrupt(tare_session *session);
+
+bool os_is_terminal(FILE *file);
+
+/* Whether bytes could be read now. */
+bool os_has_input(FILE *file);
+
+/* As fopen and rename, for UTF-8 paths. The rename replaces `to`. They set errno. */
+FILE *os_open(const char *path, const char *mode);
+bool os_rename(const char *from, const char *to);
+void os_remove(const char *path);
+
+/* Writes "unknown" if the system does not say. */
+void os_processor_name(char *name, size_t capacity);
+
+#endif

@@ -1,0 +1,88 @@
+/* Signals, terminals and files on POSIX systems. */
+#include "common/os.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+static atomic_bool interrupted;
+static tare_session *_Atomic session_to_cancel;
+
+static void on_interrupt(int number) {
+    (void)number;
+    int saved = errno;
+    interrupted = true;
+    tare_session *session = session_to_cancel;
+    if (session)
+        tare_session_cancel(session);
+    errno = saved;
+}
+
+static void on_lost_page(int number) {
+    static const char message[] = "\ntare: a model file was truncated or became unreadable while "
+                                  "in use; --no-mmap guards against that\n";
+    (void)number;
+    ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
+    (void)written;
+    _exit(1);
+}
+
+static void handle(int number, void (*handler)(int)) {
+    struct sigaction action = {.sa_handler = handler};
+    sigemptyset(&action.sa_mask);
+    sigaction(number, &action, NULL);
+}
+
+void os_handle_signals(void) {
+    handle(SIGINT, on_interrupt);
+    handle(SIGBUS, on_lost_page);
+    handle(SIGPIPE, SIG_IGN);
+    handle(SIGXFSZ, SIG_IGN);
+}
+
+atomic_bool *os_interrupted(void) {
+    return &interrupted;
+}
+
+void os_cancel_on_interrupt(tare_session *session) {
+    session_to_cancel = session;
+}
+
+bool os_is_terminal(FILE *file) {
+    return isatty(fileno(file));
+}
+
+bool os_has_input(FILE *file) {
+    int waiting = 0;
+    return ioctl(fileno(file), FIONREAD, &waiting) == 0 && waiting > 0;
+}
+
+FILE *os_open(const char *path, const char *mode) {
+    return fopen(path, mode);
+}
+
+bool os_rename(const char *from, const char *to) {
+    return rename(from, to) == 0;
+}
+
+void os_remove(const char *path) {
+    unlink(path);
+}
+
+void os_processor_name(char *name, size_t capacity) {
+    static const char label[] = "model name\t: ";
+    snprintf(name, capacity, "unknown");
+    FILE *file = fopen("/proc/cpuinfo", "r");
+    if (!file)
+        return;
+    for (char line[256]; fgets(line, sizeof line, file);) {
+        if (strncmp(line, label, strlen(label)) == 0) {
+            const char *value = line + strlen(label);
+            snprintf(name, capacity, "%.*s", (int)strcspn(value, "\n"), value);
+            break;
+        }
+    }
+    fclose(file);
+}

@@ -1,0 +1,32 @@
+/* The sampler's flags. Those not given take the model's recommendation. */
+#ifndef TARE_APPS_COMMON_SAMPLING_SETTINGS_H
+#define TARE_APPS_COMMON_SAMPLING_SETTINGS_H
+
+#include "common/flags.h"
+
+/* Starts zeroed. */
+typedef struct sampling_settings {
+    struct given_real {
+        float value;
+        bool given;
+    } temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
+    struct given_integer {
+        int32_t value;
+        bool given;
+    } top_k, penalty_tokens;
+    struct given_seed {
+        uint64_t value;
+        bool given;
+    } seed;
+    struct bias_list {
+        tare_logit_bias *items;
+        size_t count, capacity;
+    } biases;
+} sampling_settings;
+
+extern const flag_spec sampling_flags[];
+
+/* Without -s it draws a seed, so that the result can name the one that was used. */
+tare_sampling sampling_for(const tare_model *model, const sampling_settings *settings);
+
+#endif
