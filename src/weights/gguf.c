@@ -6,6 +6,10 @@
 
 #define DEFAULT_ALIGNMENT 32
 
+/* Counts are checked against these, so that a damaged one takes no memory. */
+#define SMALLEST_KEY_BYTES 13
+#define SMALLEST_TENSOR_BYTES 24
+
 typedef struct reader {
     const uint8_t *data;
     size_t at;
@@ -24,9 +28,13 @@ static bool overrun(reader *r, uint64_t bytes) {
                    bytes, r->at, r->file_bytes);
 }
 
+static inline bool has_left(reader *r, uint64_t bytes) {
+    return bytes <= r->end - r->at || overrun(r, bytes);
+}
+
 static inline bool skip(reader *r, uint64_t bytes) {
-    if (bytes > r->end - r->at)
-        return overrun(r, bytes);
+    if (!has_left(r, bytes))
+        return false;
     r->at += (size_t)bytes;
     return true;
 }
@@ -188,6 +196,8 @@ static bool read_metadata(reader *r, uint64_t count, tr_arena *arena, tr_gguf_he
         return TR_FAIL(r->err, TARE_ERROR_LIMIT,
                        "it lists %" PRIu64 " metadata keys, past the limit of %d", count,
                        TR_MAX_METADATA_KEYS);
+    if (!has_left(r, count * SMALLEST_KEY_BYTES))
+        return false;
     tr_metadata *entries = TR_NEW(arena, tr_metadata, (size_t)count, r->err);
     if (!entries ||
         !tr_name_index_open(keys, arena, entries, (size_t)count, sizeof *entries, r->err))
@@ -242,6 +252,8 @@ static bool read_tensor(reader *r, size_t alignment, tr_tensor *tensor) {
 }
 
 static bool read_tensors(reader *r, uint64_t count, size_t alignment, tr_weights *weights) {
+    if (count <= TR_MAX_TENSORS && !has_left(r, count * SMALLEST_TENSOR_BYTES))
+        return false;
     tr_tensor *tensors = tr_weights_add_tensors(weights, count, r->err);
     if (!tensors)
         return false;

@@ -68,6 +68,7 @@ static void assert_consistent(const tr_weights *weights, tr_gguf_header header) 
 static tare_status read_bytes(tr_container container, const uint8_t *bytes, size_t size) {
     tr_account account;
     tr_account_init_root(&account, NULL);
+    account.limit_bytes = TR_MIB; /* no count in so small a header may ask for more */
     tr_file file = {.path = "sample", .data = bytes, .size = size};
     tr_weights weights = {
         .arena = tr_arena_make(&account, TARE_FOR_STRUCTURE), .files = &file, .file_count = 1};
@@ -79,7 +80,7 @@ static tare_status read_bytes(tr_container container, const uint8_t *bytes, size
     if (ok && tr_weights_index_tensors(&weights, &err))
         assert_consistent(&weights, header);
     else
-        assert_true(err.status != TARE_OK && err.message[0]);
+        assert_true(err.status != TARE_OK && err.status != TARE_ERROR_MEMORY && err.message[0]);
     tr_arena_release(&weights.arena);
     return err.status;
 }
@@ -105,7 +106,8 @@ static uint32_t next_random(uint64_t *state) {
 }
 
 static void corrupt(sample *s, uint64_t *random) {
-    uint8_t *byte = s->bytes + next_random(random) % s->header_size;
+    size_t reach = next_random(random) % 16 ? s->header_size : 24; /* the counts come first */
+    uint8_t *byte = s->bytes + next_random(random) % reach;
     switch (next_random(random) % 5) {
     case 0: *byte ^= (uint8_t)(1 << next_random(random) % 8); break;
     case 1: *byte = (uint8_t)(next_random(random) % 13); break;       /* a type or a rank */
