@@ -23,5 +23,6 @@ extern const command_spec perplexity_command;
 extern const command_spec inspect_command;
 extern const command_spec tokenize_command;
 extern const command_spec template_command;
+extern const command_spec pull_command;
 
 #endif

@@ -2,8 +2,8 @@
 #include "cli/commands.h"
 
 static const command_spec *const commands[] = {
-    &run_command,        &plan_command,    &audit_command,    &bench_command,
-    &perplexity_command, &inspect_command, &tokenize_command, &template_command,
+    &run_command,     &plan_command,     &audit_command,    &bench_command, &perplexity_command,
+    &inspect_command, &tokenize_command, &template_command, &pull_command,
 };
 
 static void print_commands(output *out) {

@@ -1,4 +1,4 @@
-#include "cache.h"
+#include "hub/cache.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "disk.h"
-#include "listing.h"
+#include "hub/disk.h"
+#include "hub/listing.h"
 
 #define MAX_DEPTH 16
 #define MAX_REF_BYTES 256

@@ -10,7 +10,7 @@
 #ifndef TARE_APPS_HUB_CACHE_H
 #define TARE_APPS_HUB_CACHE_H
 
-#include "choose.h"
+#include "hub/choose.h"
 
 typedef struct hub_cached {
     const char *path; /* NULL if nothing in the cache serves the request */

@@ -1,4 +1,4 @@
-#include "choose.h"
+#include "hub/choose.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef TARE_APPS_HUB_CHOOSE_H
 #define TARE_APPS_HUB_CHOOSE_H
 
-#include "job.h"
+#include "hub/job.h"
 
 typedef struct hub_choice {
     hub_listing needed; /* weights come last, so a folder that has them all has everything */

@@ -1,11 +1,11 @@
-#include "digest.h"
+#include "hub/digest.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "disk.h"
-#include "library.h"
+#include "hub/disk.h"
+#include "hub/library.h"
 
 bool hub_digest_open(hub_digest *digest, tare_error *err) {
     const char *const names[] = {"libcrypto.so.3", "libcrypto.so.1.1", "libcrypto.so", NULL};

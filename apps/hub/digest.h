@@ -2,7 +2,7 @@
 #ifndef TARE_APPS_HUB_DIGEST_H
 #define TARE_APPS_HUB_DIGEST_H
 
-#include "job.h"
+#include "hub/job.h"
 
 /* OpenSSL's EVP digest functions. Their types are opaque, so its headers are not needed. */
 typedef struct hub_digest {

@@ -2,7 +2,7 @@
 #ifndef TARE_APPS_HUB_DISK_H
 #define TARE_APPS_HUB_DISK_H
 
-#include "job.h"
+#include "hub/job.h"
 
 /* Fails with errno's description: "cannot VERB PATH: why". */
 bool hub_system_failure(const hub_job *job, const char *verb, const char *path);

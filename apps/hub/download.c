@@ -1,4 +1,4 @@
-#include "download.h"
+#include "hub/download.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -6,10 +6,11 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "cache.h"
-#include "digest.h"
-#include "disk.h"
-#include "progress.h"
+#include "common/output.h"
+#include "hub/cache.h"
+#include "hub/digest.h"
+#include "hub/disk.h"
+#include "hub/progress.h"
 
 #define URL_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~/"
 
@@ -120,7 +121,7 @@ static bool check_space(const transfer *t) {
     return needed <= available ||
            TR_FAIL(t->job->err, TARE_ERROR_FILE,
                    "it needs %s, but the disk under %s has %s free; make room, or set HF_HOME",
-                   hub_format_size(needed).text, t->job->folder, hub_format_size(available).text);
+                   size_text(needed).text, t->job->folder, size_text(available).text);
 }
 
 static bool download_blob(const hub_job *job, hub_http *http, const char *commit,

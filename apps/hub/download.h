@@ -2,7 +2,7 @@
 #ifndef TARE_APPS_HUB_DOWNLOAD_H
 #define TARE_APPS_HUB_DOWNLOAD_H
 
-#include "http.h"
+#include "hub/http.h"
 
 /* Puts each file in its commit's snapshot, in order, and downloads those that the cache lacks. */
 bool hub_download(const hub_job *job, hub_http *http, const hub_listing *files);

@@ -1,4 +1,4 @@
-#include "http.h"
+#include "hub/http.h"
 
 #include <curl/curl.h>
 #include <inttypes.h>
@@ -7,7 +7,7 @@
 #include <strings.h>
 
 #include "base/number.h"
-#include "library.h"
+#include "hub/library.h"
 
 #define MAX_REDIRECTS 10
 #define FIRST_BACK_OFF_MS 250U

@@ -2,7 +2,7 @@
 #ifndef TARE_APPS_HUB_HTTP_H
 #define TARE_APPS_HUB_HTTP_H
 
-#include "job.h"
+#include "hub/job.h"
 
 /* Tries in a row that may fail without progress. */
 #define HUB_MAX_TRIES 4

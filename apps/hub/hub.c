@@ -1,12 +1,12 @@
 /* The order of things: the cache if it is sure of the answer, then the hub, then whatever the cache
  * has. */
-#include "hub.h"
+#include "hub/hub.h"
 
 #include <stdio.h>
 
-#include "cache.h"
-#include "download.h"
-#include "listing.h"
+#include "hub/cache.h"
+#include "hub/download.h"
+#include "hub/listing.h"
 
 static const char *download_choice(const hub_job *job, hub_http *http, hub_listing *listing) {
     hub_choice choice;

@@ -1,5 +1,5 @@
 /* A request's settings, from the variables that huggingface_hub and llama.cpp read. */
-#include "job.h"
+#include "hub/job.h"
 
 #include <pwd.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 
 #include "base/number.h"
 #include "base/unicode.h"
-#include "disk.h"
+#include "hub/disk.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 #define DEFAULT_TIMEOUT_S 10

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "hub.h"
+#include "hub/hub.h"
 
 typedef struct hub_job {
     tr_arena *arena;

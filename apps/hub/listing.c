@@ -1,4 +1,4 @@
-#include "listing.h"
+#include "hub/listing.h"
 
 #include <inttypes.h>
 

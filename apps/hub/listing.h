@@ -2,7 +2,7 @@
 #ifndef TARE_APPS_HUB_LISTING_H
 #define TARE_APPS_HUB_LISTING_H
 
-#include "http.h"
+#include "hub/http.h"
 
 #define HUB_MAX_LISTING_BYTES (64 * TR_MIB)
 

@@ -1,25 +1,15 @@
-#include "progress.h"
+#include "hub/progress.h"
 
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/system.h"
+#include "common/output.h"
 
 #define REDRAW_NS 100000000
 #define BAR "####################"
 #define BAR_COLUMNS ((int)sizeof BAR - 1)
-
-hub_size_text hub_format_size(uint64_t bytes) {
-    const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    double value = (double)bytes;
-    size_t unit = 0;
-    for (; value >= 1024; unit++)
-        value /= 1024;
-    hub_size_text size;
-    snprintf(size.text, sizeof size.text, "%.*f %s", unit > 0, value, units[unit]);
-    return size;
-}
 
 static int terminal_columns(void) {
     struct winsize size;
@@ -40,8 +30,8 @@ static void draw(hub_progress *progress, uint64_t done_bytes) {
         snprintf(left, sizeof left, "  %u:%02u left", left_s / 60, left_s % 60);
     }
     snprintf(line, sizeof line, "%3d%% [%-*.*s] %s  %s/s%s", (int)(share * 100), BAR_COLUMNS,
-             (int)(share * BAR_COLUMNS), BAR, hub_format_size(done_bytes).text,
-             hub_format_size((uint64_t)speed).text, left);
+             (int)(share * BAR_COLUMNS), BAR, size_text(done_bytes).text,
+             size_text((uint64_t)speed).text, left);
     /* A line that wrapped could not be drawn over. */
     fprintf(stderr, "\r%.*s\033[K", terminal_columns() - 1, line);
 }
@@ -49,7 +39,7 @@ static void draw(hub_progress *progress, uint64_t done_bytes) {
 hub_progress hub_progress_start(const hub_job *job, const hub_file *file, uint64_t done_bytes) {
     if (!job->quiet)
         fprintf(stderr, "%s %s (%s)\n", done_bytes ? "Resuming" : "Downloading", file->path,
-                hub_format_size(file->size).text);
+                size_text(file->size).text);
     return (hub_progress){.file = file,
                           .has_bar = !job->quiet && file->size >= TR_MIB && isatty(STDERR_FILENO),
                           .first_bytes = done_bytes,

@@ -2,7 +2,7 @@
 #ifndef TARE_APPS_HUB_PROGRESS_H
 #define TARE_APPS_HUB_PROGRESS_H
 
-#include "job.h"
+#include "hub/job.h"
 
 typedef struct hub_progress {
     const hub_file *file;
@@ -15,11 +15,5 @@ typedef struct hub_progress {
 hub_progress hub_progress_start(const hub_job *job, const hub_file *file, uint64_t done_bytes);
 void hub_progress_update(hub_progress *progress, uint64_t done_bytes);
 void hub_progress_end(hub_progress *progress, uint64_t done_bytes);
-
-typedef struct hub_size_text {
-    char text[16];
-} hub_size_text;
-
-hub_size_text hub_format_size(uint64_t bytes);
 
 #endif
