@@ -6,7 +6,10 @@
 static int byte_for(const tr_vocabulary *v, tare_token token, uint32_t character) {
     if (!v->byte_level)
         return character == TR_SPACE_MARK ? ' ' : -1;
-    return v->kinds[token] == TR_TOKEN_NORMAL ? tr_character_to_byte(character) : -1;
+    int byte = tr_character_to_byte(character);
+    bool is_mapped =
+        byte >= 0 && (v->kinds[token] == TR_TOKEN_NORMAL || v->byte_tokens[byte] == token);
+    return is_mapped ? byte : -1; /* an added token is spelled as plain text */
 }
 
 /* Writes no more bytes than the spelling has. */

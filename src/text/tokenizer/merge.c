@@ -112,7 +112,7 @@ static void join_pair(tr_merger *m, tournament *t, tr_text word, size_t at, uint
     const tr_vocabulary *v = m->vocabulary;
     tr_symbol *symbol = &m->symbols[at];
     size_t right = at + symbol->size;
-    symbol->token = v->score_ranks ? spelled_by_pair(m, word, at) : v->merged[rank];
+    symbol->token = v->score_ranks ? spelled_by_pair(m, word, at) : v->merges[rank].token;
     symbol->size = (uint16_t)(symbol->size + m->symbols[right].size);
     if (at + symbol->size < m->end)
         m->symbols[at + symbol->size].previous_size = symbol->size;

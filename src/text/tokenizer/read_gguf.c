@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "text/tokenizer/tables.h"
+#include "weights/bytes.h"
 
 #define KEY(name) "tokenizer.ggml." name
 #define STRING_HEADER_BYTES 8 /* the length before each string */
@@ -36,6 +37,15 @@ static bool read_strings(tr_tokenizer_reader *r, const char *key, tr_gguf_array 
     return true;
 }
 
+/* As tr_gguf_array_next, at a speed that suits 300,000 strings. */
+static tr_text next_string(tr_gguf_array *strings) {
+    tr_text text = {(const char *)strings->data + STRING_HEADER_BYTES,
+                    (size_t)tr_u64_at(strings->data)};
+    strings->data += STRING_HEADER_BYTES + text.size;
+    strings->count--;
+    return text;
+}
+
 /* An absent array is read as an empty one. */
 static bool read_per_token(tr_tokenizer_reader *r, const char *key, tr_gguf_array *items) {
     const tr_gguf_array *array = tr_weights_array(r->weights, key);
@@ -56,7 +66,7 @@ static bool read_spellings(tr_tokenizer_reader *r) {
     v->spellings = (const char *)first + STRING_HEADER_BYTES;
     v->gap = STRING_HEADER_BYTES;
     for (size_t i = 1; i <= v->size; i++) {
-        tr_gguf_array_next(&tokens);
+        next_string(&tokens);
         if ((uint64_t)(tokens.data - first) > UINT32_MAX)
             return TR_FAIL(r->err, TARE_ERROR_LIMIT, KEY("tokens") " passes the limit of 4 GiB");
         v->starts[i] = (uint32_t)(tokens.data - first);
@@ -98,11 +108,9 @@ static bool read_merges(tr_tokenizer_reader *r) {
     if (!read_strings(r, KEY("merges"), &merges) ||
         !tr_vocabulary_reserve_merges(v, r->arena, merges.count, r->err))
         return false;
-    while (merges.count) {
-        tr_json line = tr_gguf_array_next(&merges);
-        if (!tr_vocabulary_add_merge_line(v, tr_json_text(&line), r->err))
+    while (merges.count)
+        if (!tr_vocabulary_add_merge_line(v, next_string(&merges), r->err))
             return false;
-    }
     return true;
 }
 

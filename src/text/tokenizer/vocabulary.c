@@ -4,11 +4,13 @@
 #include "base/unicode.h"
 
 #define TOKEN_MASK ((uint32_t)TR_MAX_TOKENS)
-#define RANK_BITS (64 - 2 * TR_TOKEN_BITS)
 #define NEIGHBOUR_HASH_BITS 19
 
 /* Honest tokens never crowd a table like this; made-up ones could make loading quadratic. */
 #define MAX_PROBES 1024
+
+/* Hashing a batch before inserting it lets the processor overlap the inserts' cache misses. */
+#define BATCH_TOKENS 64
 
 /* ---- Bytes ---- */
 
@@ -97,7 +99,7 @@ bool tr_vocabulary_reserve(tr_vocabulary *v, tr_arena *arena, uint64_t size, tar
     return v->kinds != NULL;
 }
 
-static bool index_token(tr_vocabulary *v, tare_token token, tare_error *err) {
+static bool index_token(tr_vocabulary *v, tare_token token, uint64_t hash, tare_error *err) {
     tr_text spelling = tr_spelling(v, token);
     if (!spelling.size)
         return v->kinds[token] == TR_TOKEN_UNUSED ||
@@ -114,11 +116,14 @@ static bool index_token(tr_vocabulary *v, tare_token token, tare_error *err) {
         v->byte_tokens[byte] = token;
     }
     v->longest_bytes = TR_MAX(v->longest_bytes, spelling.size);
-    uint64_t hash = tr_text_hash(spelling);
     uint32_t *slot = spelling_slot(v, spelling, hash);
     if (!slot)
         return TR_FAIL(err, TARE_ERROR_LIMIT, "over %d tokens hash alike", MAX_PROBES);
-    if (!*slot || v->kinds[token_in(*slot)] != TR_TOKEN_NORMAL)
+    bool taken = *slot && v->kinds[token_in(*slot)] == TR_TOKEN_NORMAL;
+    if (taken && v->byte_level && v->kinds[token] == TR_TOKEN_NORMAL)
+        return TR_FAIL(err, TARE_ERROR_FORMAT, "tokens %d and %d are both \"%.*s\"",
+                       token_in(*slot), token, TR_QUOTE(spelling));
+    if (!taken)
         *slot = tag_of(hash) | (uint32_t)(token + 1);
     return true;
 }
@@ -130,7 +135,11 @@ static bool find_byte_level_bytes(tr_vocabulary *v, tare_error *err) {
     for (int byte = 0; byte < 256; byte++) {
         char spelling[4];
         size_t size = tr_utf8_encode(tr_byte_to_character((uint8_t)byte), spelling);
-        tare_token token = tr_vocabulary_find_plain(v, (tr_text){spelling, size});
+        tare_token token = tr_vocabulary_find(v, (tr_text){spelling, size});
+        if (token != TARE_NO_TOKEN && !is_plain(v, token))
+            return TR_FAIL(err, TARE_ERROR_FORMAT,
+                           "token %d stands for byte 0x%02x, but is a control or unused token",
+                           token, byte);
         if (token == TARE_NO_TOKEN && (byte == '\n' || (byte >= ' ' && byte <= '~')))
             return TR_FAIL(err, TARE_ERROR_FORMAT, "the vocabulary has no token for byte 0x%02x",
                            byte);
@@ -148,12 +157,9 @@ static bool check_fallback(const tr_vocabulary *v, tare_error *err) {
     return true;
 }
 
-static size_t spread(uint64_t key) {
-    return (size_t)(key * 0x9e3779b97f4a7c15u >> 40);
-}
-
 static size_t neighbour_bit(uint32_t left, uint32_t right) {
-    return spread((uint64_t)left << 21 | right) % ((size_t)1 << NEIGHBOUR_HASH_BITS);
+    uint64_t hash = ((uint64_t)left << 21 | right) * 0x9e3779b97f4a7c15u;
+    return (size_t)(hash >> (64 - NEIGHBOUR_HASH_BITS));
 }
 
 bool tr_vocabulary_may_join(const tr_vocabulary *v, uint32_t left, uint32_t right) {
@@ -185,9 +191,15 @@ bool tr_vocabulary_index(tr_vocabulary *v, tr_arena *arena, tare_error *err) {
         return false;
     for (size_t byte = 0; byte < TR_COUNT(v->byte_tokens); byte++)
         v->byte_tokens[byte] = TARE_NO_TOKEN;
-    for (tare_token token = 0; token < (tare_token)v->size; token++)
-        if (!index_token(v, token, err))
-            return false;
+    for (tare_token first = 0; first < (tare_token)v->size; first += BATCH_TOKENS) {
+        uint64_t hashes[BATCH_TOKENS];
+        tare_token count = TR_MIN(BATCH_TOKENS, (tare_token)v->size - first);
+        for (tare_token i = 0; i < count; i++)
+            hashes[i] = tr_text_hash(tr_spelling(v, first + i));
+        for (tare_token i = 0; i < count; i++)
+            if (!index_token(v, first + i, hashes[i], err))
+                return false;
+    }
     if (v->byte_level)
         return find_byte_level_bytes(v, err);
     return check_fallback(v, err) && find_neighbours(v, arena, err);
@@ -195,25 +207,33 @@ bool tr_vocabulary_index(tr_vocabulary *v, tr_arena *arena, tare_error *err) {
 
 /* ---- Merges ---- */
 
-static uint64_t pair_of(tare_token left, tare_token right) {
-    return (uint64_t)left << TR_TOKEN_BITS | (uint64_t)right;
+/* Both parts together have at most TR_MAX_TOKEN_BYTES. */
+static tare_token find_joined(const tr_vocabulary *v, tr_text left, tr_text right) {
+    char joined[TR_MAX_TOKEN_BYTES];
+    memcpy(joined, left.data, left.size);
+    memcpy(joined + left.size, right.data, right.size);
+    return tr_vocabulary_find(v, (tr_text){joined, left.size + right.size});
 }
 
-/* As spelling_slot. */
-static uint64_t *merge_slot(const tr_vocabulary *v, uint64_t pair) {
-    for (size_t probe = 0, at = spread(pair); probe < MAX_PROBES; at += ++probe) {
-        uint64_t *slot = &v->merges[at & v->merge_mask];
-        if (!*slot || *slot >> RANK_BITS == pair)
-            return slot;
-    }
-    return NULL;
+/* The link that holds the rank + 1 of the token's merge with this left part, or 0 at the end. */
+static uint32_t *merge_link(const tr_vocabulary *v, tare_token token, size_t left_size) {
+    uint32_t *link = &v->first_merges[token];
+    while (*link && v->merges[*link - 1].left_size != left_size)
+        link = &v->merges[*link - 1].next;
+    return link;
 }
 
 uint32_t tr_vocabulary_merge_rank(const tr_vocabulary *v, tare_token left, tare_token right) {
     if (left == TARE_NO_TOKEN || right == TARE_NO_TOKEN)
         return TR_NO_RANK;
-    const uint64_t *slot = merge_slot(v, pair_of(left, right));
-    return slot && *slot ? (uint32_t)(*slot & TR_MAX_MERGES) - 1 : TR_NO_RANK;
+    tr_text first = tr_spelling(v, left), second = tr_spelling(v, right);
+    if (first.size + second.size > v->longest_bytes)
+        return TR_NO_RANK;
+    tare_token joined = find_joined(v, first, second);
+    if (joined == TARE_NO_TOKEN || !is_plain(v, joined)) /* text never becomes a control token */
+        return TR_NO_RANK;
+    uint32_t link = *merge_link(v, joined, first.size);
+    return link ? link - 1 : TR_NO_RANK;
 }
 
 bool tr_vocabulary_reserve_merges(tr_vocabulary *v, tr_arena *arena, size_t count,
@@ -221,53 +241,51 @@ bool tr_vocabulary_reserve_merges(tr_vocabulary *v, tr_arena *arena, size_t coun
     if (count > TR_MAX_MERGES)
         return TR_FAIL(err, TARE_ERROR_LIMIT, "the vocabulary has %zu merges; the limit is %zu",
                        count, TR_MAX_MERGES);
-    v->merge_mask = mask_for(count);
-    v->merges = TR_NEW(arena, uint64_t, v->merge_mask + 1, err);
-    v->merged = v->merges ? TR_NEW(arena, tare_token, count, err) : NULL;
-    return v->merged != NULL;
+    v->first_merges = TR_NEW(arena, uint32_t, v->size, err);
+    v->merges = v->first_merges ? TR_NEW(arena, tr_merge_rule, count, err) : NULL;
+    return v->merges != NULL;
 }
 
-/* Both parts are the spellings of tokens. */
-static tare_token find_joined(const tr_vocabulary *v, tr_text left, tr_text right) {
-    char bytes[2 * TR_MAX_TOKEN_BYTES];
-    memcpy(bytes, left.data, left.size);
-    memcpy(bytes + left.size, right.data, right.size);
-    tr_text joined = {bytes, left.size + right.size};
+static bool is_spelled(const tr_vocabulary *v, tare_token token, tr_text left, tr_text right) {
+    if ((size_t)token >= v->size || v->kinds[token] != TR_TOKEN_NORMAL)
+        return false;
+    tr_text spelling = tr_spelling(v, token);
+    return spelling.size == left.size + right.size &&
+           memcmp(spelling.data, left.data, left.size) == 0 &&
+           memcmp(spelling.data + left.size, right.data, right.size) == 0;
+}
 
-    /* Training numbers tokens in the order of their merges, which saves most look-ups. */
-    tare_token next = v->merge_count ? v->merged[v->merge_count - 1] + 1 : 0;
-    if ((size_t)next < v->size && v->kinds[next] == TR_TOKEN_NORMAL &&
-        tr_text_equal(tr_spelling(v, next), joined))
-        return next;
-    return tr_vocabulary_find(v, joined);
+/* Training numbers tokens in the order of their merges, which saves nearly every look-up. */
+static tare_token find_next_merged(const tr_vocabulary *v, tr_text left, tr_text right) {
+    if (!left.size || !right.size || left.size + right.size > v->longest_bytes)
+        return TARE_NO_TOKEN;
+    tare_token last = v->merge_count ? v->merges[v->merge_count - 1].token : 0;
+    if (is_spelled(v, last + 1, left, right))
+        return last + 1;
+    return is_spelled(v, last, left, right) ? last : find_joined(v, left, right);
 }
 
 bool tr_vocabulary_add_merge(tr_vocabulary *v, tr_text left, tr_text right, tare_error *err) {
-    tare_token first = tr_vocabulary_find(v, left), second = tr_vocabulary_find(v, right);
-    bool known = first != TARE_NO_TOKEN && second != TARE_NO_TOKEN;
-    tare_token joined = known ? find_joined(v, left, right) : TARE_NO_TOKEN;
-    if (joined == TARE_NO_TOKEN)
+    tare_token token = find_next_merged(v, left, right);
+    if (token == TARE_NO_TOKEN)
         return TR_FAIL(err, TARE_ERROR_FORMAT,
-                       "merge %zu joins \"%.*s\" and \"%.*s\", but the vocabulary lacks %s",
-                       v->merge_count, TR_QUOTE(left), TR_QUOTE(right),
-                       known ? "the result" : "one of them");
-    uint64_t pair = pair_of(first, second), *slot = merge_slot(v, pair);
-    if (!slot)
-        return TR_FAIL(err, TARE_ERROR_LIMIT, "over %d merges hash alike", MAX_PROBES);
-    v->merged[v->merge_count++] = joined;
-    if (is_plain(v, joined)) /* or text could become a control token */
-        *slot = pair << RANK_BITS | v->merge_count;
+                       "merge %zu joins \"%.*s\" and \"%.*s\", which make no new token",
+                       v->merge_count, TR_QUOTE(left), TR_QUOTE(right));
+
+    /* A repeat takes the place of the earlier merge, as in Hugging Face's tokenizers. */
+    uint32_t *link = merge_link(v, token, left.size);
+    uint32_t next = *link ? v->merges[*link - 1].next : 0;
+    v->merges[v->merge_count++] = (tr_merge_rule){token, (uint32_t)left.size, next};
+    *link = (uint32_t)v->merge_count;
     return true;
 }
 
 bool tr_vocabulary_add_merge_line(tr_vocabulary *v, tr_text line, tare_error *err) {
-    size_t space = 1;
-    while (space < line.size && line.data[space] != ' ')
-        space++;
-    if (space >= line.size)
+    const char *space = line.size ? memchr(line.data + 1, ' ', line.size - 1) : NULL;
+    if (!space)
         return TR_FAIL(err, TARE_ERROR_FORMAT,
                        "merge %zu is \"%.*s\"; expected two tokens with a space between",
                        v->merge_count, TR_QUOTE(line));
-    return tr_vocabulary_add_merge(v, (tr_text){line.data, space},
-                                   (tr_text){line.data + space + 1, line.size - space - 1}, err);
+    tr_text left = {line.data, (size_t)(space - line.data)};
+    return tr_vocabulary_add_merge(v, left, (tr_text){space + 1, line.size - left.size - 1}, err);
 }

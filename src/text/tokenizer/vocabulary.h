@@ -4,10 +4,8 @@
 
 #include "base/text.h"
 
-/* Two tokens and the rank of their merge share one 64-bit word. */
-#define TR_TOKEN_BITS 21
-#define TR_MAX_TOKENS (((size_t)1 << TR_TOKEN_BITS) - 1)
-#define TR_MAX_MERGES (((size_t)1 << (64 - 2 * TR_TOKEN_BITS)) - 1)
+#define TR_MAX_TOKENS (((size_t)1 << 21) - 1) /* leaves 11 bits of a word for the hash */
+#define TR_MAX_MERGES ((size_t)1 << 22)
 #define TR_MAX_TOKEN_BYTES 4096
 
 #define TR_NO_RANK UINT32_MAX
@@ -22,6 +20,13 @@ typedef enum tr_token_kind {
     TR_TOKEN_UNUSED,
     TR_TOKEN_BYTE
 } tr_token_kind;
+
+/* Merges are filed under the token that they make, so that loading need not look up their parts. */
+typedef struct tr_merge_rule {
+    tare_token token;
+    uint32_t left_size;
+    uint32_t next; /* rank + 1 of another merge that makes the token, or 0 */
+} tr_merge_rule;
 
 /* A reader fills in the first group of fields, calls tr_vocabulary_index, then gives either merges
  * or scores. */
@@ -40,9 +45,8 @@ typedef struct tr_vocabulary {
     tare_token byte_tokens[256];
     uint8_t *neighbours; /* a bit for each hashed pair of characters that some token holds */
 
-    uint64_t *merges; /* by pair: left, right, rank + 1 */
-    size_t merge_mask;
-    tare_token *merged; /* by rank */
+    tr_merge_rule *merges;  /* by rank */
+    uint32_t *first_merges; /* by token: a rank + 1, or 0 */
     size_t merge_count;
     uint32_t *score_ranks; /* by token, in place of merges */
 } tr_vocabulary;
