@@ -13,7 +13,8 @@
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
-# Passed through the environment, so that no character in it needs quoting.
+# Passed through the environment, so that no character in it needs quoting. Not every shell
+# expands PREFIX=~/dir, so the recipe does.
 export TARE_PREFIX := $(value PREFIX)
 
 PYTHON := .venv/bin/python
@@ -46,6 +47,7 @@ test-full: test-build
 	TARE_TEST_FULL=1 $(PYTHON) -m pytest
 
 install: all
+	case $$TARE_PREFIX in "~"/*) TARE_PREFIX=$$HOME$${TARE_PREFIX#?};; esac; \
 	cmake --install build --prefix "$$TARE_PREFIX"
 
 lint:

@@ -15,13 +15,17 @@ target_include_directories(tare_objects PRIVATE include src)
 target_link_libraries(tare_objects PRIVATE PkgConfig::TARE_TEXT)
 include(cmake/kernels.cmake)
 
+# An installed libtare.a names its dependencies outright, so that its users need no pkg-config.
+list(TRANSFORM TARE_TEXT_LDFLAGS REPLACE ".+" "$<INSTALL_INTERFACE:\\0>"
+    OUTPUT_VARIABLE installed_text_flags)
+
 add_library(tare_static STATIC $<TARGET_OBJECTS:tare_objects>)
 add_library(tare_shared SHARED $<TARGET_OBJECTS:tare_objects>)
 foreach(library tare_static tare_shared)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME tare)
     target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
     target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:PkgConfig::TARE_TEXT>
-        "$<INSTALL_INTERFACE:${TARE_TEXT_LDFLAGS}>" Threads::Threads $<$<NOT:$<BOOL:${WIN32}>>:m>)
+        ${installed_text_flags} Threads::Threads $<$<NOT:$<BOOL:${WIN32}>>:m>)
 endforeach()
 set_target_properties(tare_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
     EXPORT_NAME tare)
