@@ -1,0 +1,72 @@
+#include "model/settings.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+typedef struct full_key {
+    char text[128];
+} full_key;
+
+static full_key spell(const tr_settings *s, const char *gguf_key, const char *config_key) {
+    full_key key = {""};
+    bool is_folder = s->builder->weights->config;
+    if (is_folder && config_key)
+        snprintf(key.text, sizeof key.text, "%s", config_key);
+    else if (!is_folder && gguf_key)
+        snprintf(key.text, sizeof key.text, "%s.%s", s->architecture, gguf_key);
+    return key;
+}
+
+static const tr_json *look_up(const tr_settings *s, const full_key *key) {
+    const tr_weights *weights = s->builder->weights;
+    if (!key->text[0])
+        return NULL;
+    if (!weights->config)
+        return tr_weights_value(weights, key->text);
+    const tr_json *value = tr_json_get(s->section, key->text);
+    return value ? value : tr_json_get(weights->config, key->text);
+}
+
+const tr_json *tr_setting(const tr_settings *s, const char *gguf_key, const char *config_key) {
+    full_key key = spell(s, gguf_key, config_key);
+    return look_up(s, &key);
+}
+
+static double read_number(const tr_settings *s, const full_key *key, double fallback) {
+    const tr_json *value = look_up(s, key);
+    double number = fallback;
+    if (!value && fallback == TR_REQUIRED)
+        tr_builder_fail(s->builder, TARE_ERROR_FORMAT, "the setting %s is missing", key->text);
+    if (value && !tr_json_number(value, &number))
+        tr_builder_fail(s->builder, TARE_ERROR_FORMAT, "the setting %s is not a number", key->text);
+    return number;
+}
+
+uint32_t tr_setting_count(const tr_settings *s, const char *gguf_key, const char *config_key,
+                          uint32_t fallback, uint32_t most) {
+    full_key key = spell(s, gguf_key, config_key);
+    double number = read_number(s, &key, fallback);
+    if (number >= 1 && number <= most && number == (uint32_t)number)
+        return (uint32_t)number;
+    tr_builder_fail(s->builder, number > most ? TARE_ERROR_LIMIT : TARE_ERROR_FORMAT,
+                    "the setting %s must be a whole number from 1 to %" PRIu32, key.text, most);
+    return 1;
+}
+
+double tr_setting_real(const tr_settings *s, const char *gguf_key, const char *config_key,
+                       double fallback) {
+    full_key key = spell(s, gguf_key, config_key);
+    double number = read_number(s, &key, fallback);
+    if (number >= FLT_MIN && number <= FLT_MAX)
+        return number;
+    tr_builder_fail(s->builder, TARE_ERROR_FORMAT, "the setting %s must be finite and above zero",
+                    key.text);
+    return 1;
+}
+
+bool tr_setting_flag(const tr_settings *s, const char *gguf_key, const char *config_key,
+                     bool fallback) {
+    const tr_json *value = tr_setting(s, gguf_key, config_key);
+    return value ? tr_json_is_true(value) : fallback;
+}

@@ -1,0 +1,30 @@
+/* Reads a model's settings from GGUF metadata or from config.json, under the name that each uses.
+ * Errors go to the builder. */
+#ifndef TR_MODEL_SETTINGS_H
+#define TR_MODEL_SETTINGS_H
+
+#include "program/builder.h"
+
+typedef struct tr_settings {
+    tr_builder *builder;
+    const char *architecture; /* the prefix of the GGUF keys */
+    const tr_json *section;   /* an object of config.json to look in before its top level */
+} tr_settings;
+
+/* Either name may be NULL, for a setting that only the other container has. */
+const tr_json *tr_setting(const tr_settings *s, const char *gguf_key, const char *config_key);
+
+#define TR_REQUIRED 0
+
+/* A whole number from 1 to `most`. After an error it is 1, so that it is safe to divide by. */
+uint32_t tr_setting_count(const tr_settings *s, const char *gguf_key, const char *config_key,
+                          uint32_t fallback, uint32_t most);
+
+/* A finite number above zero. */
+double tr_setting_real(const tr_settings *s, const char *gguf_key, const char *config_key,
+                       double fallback);
+
+bool tr_setting_flag(const tr_settings *s, const char *gguf_key, const char *config_key,
+                     bool fallback);
+
+#endif

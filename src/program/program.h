@@ -1,0 +1,139 @@
+/* A program: a model's forward pass as a flat array of operations.
+ *
+ * It holds offsets and indices, never addresses, and no row counts. So one program serves the
+ * planner and every back end, for any step. It has two stages. The body runs once over all the rows
+ * of a step. The head runs over those that want logits, a few at a time. */
+#ifndef TR_PROGRAM_PROGRAM_H
+#define TR_PROGRAM_PROGRAM_H
+
+#include "weights/types.h"
+
+/* Indices into a program's tables. Entry 0 of each is empty, and means "none". */
+typedef uint32_t tr_value;
+typedef uint32_t tr_weight;
+
+/* A value is a matrix of 32-bit items, floats unless said otherwise, with a row for each row of
+ * its stage. */
+typedef struct tr_value_info {
+    uint32_t width;
+    bool in_head;
+    uint64_t offset; /* in scratch; set by the planner */
+} tr_value_info;
+
+/* A matrix where it lies in a file. */
+typedef struct tr_weight_info {
+    uint64_t offset;
+    uint32_t file;
+    tr_type type;
+    uint32_t rows, columns;
+} tr_weight_info;
+
+/* Names something that a back end holds. 0 is none. */
+typedef uint64_t tr_handle;
+
+/* One row of the program's `rows` input. */
+typedef struct tr_row {
+    tr_handle cache;
+    int32_t slot;  /* its place in the cache; it attends to slots up to and including this */
+    int32_t token; /* negative: take the row of the `embeddings` input */
+    int32_t position[3];
+    int32_t unused;
+} tr_row;
+
+/* A cache is a run of pages, each of which holds this many slots of every layer. The part in use is
+ * thus a prefix. Within a layer's share of a page, the layout is the back end's. */
+#define TR_PAGE_SLOTS 64
+#define TR_HEAD_ALIGNMENT 16 /* a cached head has room for a multiple of this many values */
+
+#define TR_MAX_HEAD_SIZE 512
+#define TR_MAX_EXPERTS 1024
+#define TR_MAX_EXPERTS_USED 64
+
+typedef enum tr_op_kind {
+    TR_OP_EMBED,     /* rows, embeddings: each token's row of weight 0 */
+    TR_OP_PICK,      /* picks, x: the rows of x that the head runs on */
+    TR_OP_RMS_NORM,  /* x: each run as long as weight 0, normalised and scaled by it */
+    TR_OP_ADD,       /* x, y */
+    TR_OP_LINEAR,    /* x: weight 0 times x, plus weight 1 if there is one */
+    TR_OP_GATED,     /* x: silu(weight 0 times x) * (weight 1 times x) */
+    TR_OP_ANGLES,    /* rows: the cosine of each rotary pair, then the sines */
+    TR_OP_ROTARY,    /* x, angles: each head rotated */
+    TR_OP_STORE,     /* rows, keys, values: written to the rows' slots; no result */
+    TR_OP_ATTENTION, /* rows, queries: causal attention over the rows' caches */
+    TR_OP_ROUTE,     /* scores: a tr_choice for each expert used, in the experts' order */
+    TR_OP_EXPERTS,   /* x, choices: the weighted sum of the chosen gated feed-forwards */
+    TR_OP_KIND_COUNT
+} tr_op_kind;
+
+typedef struct tr_choice {
+    uint32_t expert;
+    float weight;
+} tr_choice;
+
+#define TR_OP_INPUTS 3
+
+typedef struct tr_op {
+    tr_op_kind kind;
+    tr_value in[TR_OP_INPUTS];
+    tr_value out;
+    tr_weight weights[3]; /* for experts, the first of a run each of gates, ups and downs */
+    union {
+        float epsilon;
+        struct {
+            uint32_t frequencies; /* index into the constants */
+            float magnitude;
+        } angles;
+        struct {
+            uint32_t head_size;
+            bool adjacent; /* pair 2i with 2i + 1, and not i with i + pairs */
+        } rotary;
+        struct tr_cache_layer {
+            uint64_t offset; /* within a page */
+            uint32_t heads, head_size;
+        } cache;
+        struct {
+            uint32_t count, used;
+            bool normalise; /* the chosen weights sum to 1 */
+        } experts;
+    };
+} tr_op;
+
+typedef struct tr_cache_layer tr_cache_layer;
+
+typedef struct tr_program {
+    tr_op *ops;
+    tr_value_info *values;
+    tr_weight_info *weights;
+    float *constants;
+    size_t op_count, value_count, weight_count, constant_count;
+    size_t body_ops; /* the rest are the head */
+
+    tr_value rows, embeddings; /* the body's inputs */
+    tr_value picks;            /* the head's input: a row's index in the body, as an int32_t */
+    tr_value logits;
+    uint64_t page_bytes;
+
+    /* Set by the planner. */
+    uint32_t max_rows, max_head_rows;
+    uint64_t scratch_bytes;
+} tr_program;
+
+/* A page's keys, or its values, for one head, as 16-bit floats. */
+static inline size_t tr_cache_head_bytes(const tr_cache_layer *layer) {
+    return TR_PAGE_SLOTS * tr_round_up(layer->head_size, TR_HEAD_ALIGNMENT) * sizeof(uint16_t);
+}
+
+static inline uint64_t tr_cache_bytes(const tr_program *program, size_t slots) {
+    return tr_multiply(tr_divide_up(slots, TR_PAGE_SLOTS), program->page_bytes);
+}
+
+static inline size_t tr_weight_row_bytes(const tr_weight_info *weight) {
+    return tr_type_bytes(weight->type, weight->columns);
+}
+
+/* The most rows that a value can have. */
+static inline size_t tr_value_rows(const tr_program *program, tr_value value) {
+    return program->values[value].in_head ? program->max_head_rows : program->max_rows;
+}
+
+#endif
