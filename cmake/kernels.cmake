@@ -1,1 +1,27 @@
 # Each instruction set is enabled for its own file alone, and chosen at run time.
+set(simd ${PROJECT_SOURCE_DIR}/src/backend/cpu/simd)
+if(MSVC)
+    set(flags_avx2 /arch:AVX2)
+    set(flags_avxvnni /arch:AVX2)
+    set(flags_avx512 /arch:AVX512)
+else()
+    set(flags_avx2 -mavx2 -mfma -mf16c)
+    set(flags_avxvnni ${flags_avx2} -mavxvnni)
+    set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512vnni)
+
+    # The plain loops of the small operations rely on the compiler to vectorise them.
+    file(GLOB cpu_sources ${PROJECT_SOURCE_DIR}/src/backend/cpu/*.c)
+    set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O3)
+endif()
+
+# GCC would reorder a tile's sums so that all its products are alive at once, and spill them.
+set(TARE_KERNEL_FLAGS $<$<C_COMPILER_ID:GNU>:-fno-tree-reassoc> $<$<C_COMPILER_ID:GNU>:-fno-tree-ter>)
+
+foreach(name avx2 avxvnni avx512)
+    if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+        set_source_files_properties(${simd}/${name}.c PROPERTIES
+            COMPILE_OPTIONS "${flags_${name}};${TARE_KERNEL_FLAGS}")
+    else()
+        set_source_files_properties(${simd}/${name}.c PROPERTIES HEADER_FILE_ONLY ON)
+    endif()
+endforeach()

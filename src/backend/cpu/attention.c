@@ -1,0 +1,266 @@
+/* The cache, and attention over it.
+ *
+ * In a page, a head's keys lie by dimension and its values by slot. Both products of attention are
+ * then one kernel with no horizontal sums. The heads that share a key share each pass over it.
+ *
+ * A query's softmax is taken over fixed segments of the cache, which are merged in order. It gives
+ * the same bits whether one thread takes all the segments, or several take one each. */
+#include <math.h>
+#include <string.h>
+
+#include "backend/cpu/machine.h"
+
+#define SEGMENT_SLOTS 256
+#define MAX_QUERIES 48
+#define MAX_QUERY_VALUES (MAX_QUERIES * 128)
+#define TASKS_PER_THREAD 4
+#define SPLIT_BYTES (256 * TR_KIB) /* the least room for the shares of split segments */
+
+/* Where a head's keys for a slot's page begin. Its values follow them. */
+static uint16_t *page_keys(const tr_machine *m, const tr_cache_layer *layer, tr_handle cache,
+                           size_t head, size_t slot) {
+    const tr_region *pages = tr_handle_address(cache);
+    return (uint16_t *)(pages->start + slot / TR_PAGE_SLOTS * m->program->page_bytes +
+                        layer->offset + 2 * head * tr_cache_head_bytes(layer));
+}
+
+static size_t padded_size(const tr_cache_layer *layer) {
+    return tr_round_up(layer->head_size, TR_HEAD_ALIGNMENT);
+}
+
+typedef struct storing {
+    const tr_machine *m;
+    const tr_op *op;
+} storing;
+
+static void store_head(void *context, size_t head, int thread) {
+    const tr_machine *m = ((const storing *)context)->m;
+    const tr_op *op = ((const storing *)context)->op;
+    size_t size = op->cache.head_size, padded = padded_size(&op->cache);
+    uint16_t *key = tr_machine_thread_work(m, thread);
+    for (size_t i = 0; i < m->run.rows; i++) {
+        const tr_row *row = tr_machine_row(m, op->in[0], i);
+        size_t slot = (size_t)row->slot % TR_PAGE_SLOTS;
+        uint16_t *keys = page_keys(m, &op->cache, row->cache, head, (size_t)row->slot);
+        m->kernels->to_half((const float *)tr_machine_row(m, op->in[1], i) + head * size, size,
+                            key);
+        for (size_t k = 0; k < size; k++)
+            keys[k * TR_PAGE_SLOTS + slot] = key[k];
+        m->kernels->to_half((const float *)tr_machine_row(m, op->in[2], i) + head * size, size,
+                            keys + (TR_PAGE_SLOTS + slot) * padded);
+    }
+}
+
+size_t tr_cpu_store(tr_machine *m, const tr_op *op, const tr_op *end) {
+    (void)end;
+    tr_pool_run(m->pool, store_head, &(storing){m, op}, op->cache.heads);
+    return 1;
+}
+
+/* Queries are numbered by row, then by head among those that share a key. A bundle is a run of them
+ * in one session. */
+typedef struct bundle {
+    uint32_t first, count;
+} bundle;
+
+/* What some segments contribute to one query: sum(exp(score - largest) * value), and so on. */
+typedef struct share {
+    float largest, weight;
+} share;
+
+typedef struct attention {
+    const tr_machine *m;
+    const tr_op *op;
+    const tr_row *rows;
+    size_t group; /* query heads for each key head */
+    size_t padded;
+    bundle *bundles;
+    size_t bundle_count;
+    size_t segments; /* when split: of the longest session */
+    share *shares;   /* when split: by key head, segment and query */
+    float *share_values;
+} attention;
+
+typedef struct desk {
+    _Alignas(64) float queries[MAX_QUERY_VALUES];
+    float values[MAX_QUERY_VALUES];
+    float scores[MAX_QUERIES][SEGMENT_SLOTS + 16]; /* padded, or all rows share cache sets */
+    share shares[MAX_QUERIES], totals[MAX_QUERIES];
+} desk;
+
+_Static_assert(sizeof(desk) <= TR_THREAD_WORK_BYTES, "a thread's memory must hold its desk");
+
+static size_t slots_seen(const attention *a, size_t query) {
+    return (size_t)a->rows[query / a->group].slot + 1;
+}
+
+static float *head_of(const attention *a, tr_value value, size_t key_head, size_t query) {
+    size_t head = key_head * a->group + query % a->group;
+    return (float *)tr_machine_row(a->m, value, query / a->group) + head * a->op->cache.head_size;
+}
+
+static void load_queries(const attention *a, desk *d, size_t head, bundle b) {
+    size_t size = a->op->cache.head_size;
+    float scale = 1 / sqrtf((float)size);
+    for (size_t i = 0; i < b.count; i++) {
+        const float *query = head_of(a, a->op->in[1], head, b.first + i);
+        for (size_t k = 0; k < size; k++)
+            d->queries[i * size + k] = query[k] * scale;
+    }
+}
+
+/* Gives a share and its values for each query. One that cannot see the segment gets no weight. */
+static void attend_segment(const attention *a, desk *d, size_t head, bundle b, size_t first_slot,
+                           share *shares, float *values) {
+    const tr_machine *m = a->m;
+    const tr_cache_layer *layer = &a->op->cache;
+    tr_handle cache = a->rows[b.first / a->group].cache;
+    size_t all_slots = slots_seen(a, b.first + b.count - 1);
+    size_t slots = TR_MIN(all_slots - first_slot, SEGMENT_SLOTS);
+    size_t to_values = TR_PAGE_SLOTS * a->padded, to_next_page = m->program->page_bytes / 2;
+    const uint16_t *first_keys = page_keys(m, layer, cache, head, first_slot), *keys = first_keys;
+
+    for (size_t at = 0; at < slots; at += TR_PAGE_SLOTS) {
+        keys = first_keys + at / TR_PAGE_SLOTS * to_next_page;
+        m->kernels->multiply_half(&(tr_half_product){
+            d->queries, keys, d->scores[0] + at, layer->head_size, TR_PAGE_SLOTS,
+            TR_COUNT(d->scores[0]), b.count, layer->head_size,
+            tr_round_up(TR_MIN(slots - at, TR_PAGE_SLOTS), 16), .overwrite = true,
+            .next = at + TR_PAGE_SLOTS < slots ? keys + to_next_page : first_keys + to_values});
+    }
+    for (size_t i = 0; i < b.count; i++) {
+        size_t seen = slots_seen(a, b.first + i);
+        seen = seen > first_slot ? TR_MIN(seen - first_slot, slots) : 0;
+        shares[i].weight =
+            seen ? m->kernels->exponentiate(d->scores[i], seen, &shares[i].largest) : 0;
+        memset(d->scores[i] + seen, 0, (slots - seen) * sizeof(float));
+    }
+    for (size_t at = 0; at < slots; at += TR_PAGE_SLOTS) {
+        keys = first_keys + at / TR_PAGE_SLOTS * to_next_page;
+        bool more = first_slot + at + TR_PAGE_SLOTS < all_slots;
+        const uint16_t *next = more ? keys + to_next_page : keys;
+        m->kernels->multiply_half(&(tr_half_product){
+            d->scores[0] + at, keys + to_values, values, TR_COUNT(d->scores[0]), a->padded,
+            a->padded, b.count, TR_MIN(slots - at, TR_PAGE_SLOTS), a->padded, .overwrite = at == 0,
+            .next = at + TR_PAGE_SLOTS < slots ? next + to_values : next});
+    }
+}
+
+/* Adds a segment to a query's running result, and finishes the result at its last segment. */
+static void merge(const attention *a, size_t head, size_t query, size_t first_slot, share part,
+                  const float *restrict values, share *total) {
+    size_t size = a->op->cache.head_size, seen = slots_seen(a, query);
+    float *restrict out = head_of(a, a->op->out, head, query);
+    if (first_slot >= seen)
+        return;
+    if (first_slot == 0) {
+        *total = part;
+        memcpy(out, values, size * sizeof(float));
+    } else {
+        float largest = TR_MAX(total->largest, part.largest);
+        float keep = expf(total->largest - largest), take = expf(part.largest - largest);
+        *total = (share){largest, total->weight * keep + part.weight * take};
+        for (size_t k = 0; k < size; k++)
+            out[k] = out[k] * keep + values[k] * take;
+    }
+    if (first_slot + SEGMENT_SLOTS >= seen) {
+        float scale = 1 / total->weight;
+        for (size_t k = 0; k < size; k++)
+            out[k] *= scale;
+    }
+}
+
+static void attend_bundle(void *context, size_t task, int thread) {
+    const attention *a = context;
+    desk *d = tr_machine_thread_work(a->m, thread);
+    size_t head = task / a->bundle_count;
+    bundle b = a->bundles[task % a->bundle_count];
+    load_queries(a, d, head, b);
+    size_t slots = slots_seen(a, b.first + b.count - 1);
+    for (size_t slot = 0; slot < slots && !tr_machine_cancelled(a->m); slot += SEGMENT_SLOTS) {
+        attend_segment(a, d, head, b, slot, d->shares, d->values);
+        for (size_t i = 0; i < b.count; i++)
+            merge(a, head, b.first + i, slot, d->shares[i], d->values + i * a->padded,
+                  &d->totals[i]);
+    }
+}
+
+static size_t share_index(const attention *a, size_t head, size_t segment, size_t query) {
+    return (head * a->segments + segment) * a->m->run.rows * a->group + query;
+}
+
+static void attend_split(void *context, size_t task, int thread) {
+    const attention *a = context;
+    desk *d = tr_machine_thread_work(a->m, thread);
+    size_t segment = task % a->segments, head = task / a->segments / a->bundle_count;
+    bundle b = a->bundles[task / a->segments % a->bundle_count];
+    if (segment * SEGMENT_SLOTS >= slots_seen(a, b.first + b.count - 1) ||
+        tr_machine_cancelled(a->m))
+        return;
+    size_t at = share_index(a, head, segment, b.first);
+    load_queries(a, d, head, b);
+    attend_segment(a, d, head, b, segment * SEGMENT_SLOTS, a->shares + at,
+                   a->share_values + at * a->padded);
+}
+
+static void merge_split(void *context, size_t head, int thread) {
+    const attention *a = context;
+    (void)thread;
+    for (size_t query = 0; query < a->m->run.rows * a->group; query++) {
+        share total = {0, 0};
+        for (size_t segment = 0; segment < a->segments; segment++) {
+            size_t at = share_index(a, head, segment, query);
+            merge(a, head, query, segment * SEGMENT_SLOTS, a->shares[at],
+                  a->share_values + at * a->padded, &total);
+        }
+    }
+}
+
+static size_t group_of(const tr_program *program, const tr_op *op) {
+    return program->values[op->out].width / op->cache.head_size / op->cache.heads;
+}
+
+static void make_bundles(attention *a) {
+    size_t most = TR_MIN(MAX_QUERIES, MAX_QUERY_VALUES / a->padded);
+    bundle *last = NULL;
+    for (size_t query = 0; query < a->m->run.rows * a->group; query++) {
+        if (!last || last->count == most ||
+            a->rows[query / a->group].cache != a->rows[last->first / a->group].cache) {
+            last = &a->bundles[a->bundle_count++];
+            *last = (bundle){(uint32_t)query, 0};
+        }
+        last->count++;
+        size_t segments = tr_divide_up(slots_seen(a, query), SEGMENT_SLOTS);
+        a->segments = TR_MAX(a->segments, segments);
+    }
+}
+
+size_t tr_cpu_attention_work(const tr_program *program, const tr_kernels *kernels,
+                             const tr_op *op) {
+    (void)kernels;
+    return program->max_rows * group_of(program, op) * sizeof(bundle) + SPLIT_BYTES;
+}
+
+size_t tr_cpu_attention(tr_machine *m, const tr_op *op, const tr_op *end) {
+    (void)end;
+    tr_carver carver = {m->work, 0};
+    attention a = {m, op, tr_machine_row(m, op->in[0], 0), group_of(m->program, op),
+                   .padded = padded_size(&op->cache)};
+    size_t queries = m->run.rows * a.group, heads = op->cache.heads;
+    a.bundles = tr_carve(&carver, queries, sizeof(bundle));
+    make_bundles(&a);
+
+    size_t tasks = heads * a.bundle_count, shares = heads * a.segments * queries;
+    size_t split_bytes = shares * (sizeof(share) + a.padded * sizeof(float)) + 128;
+    if (m->threads == 1 || a.segments == 1 || tasks >= (size_t)m->threads * TASKS_PER_THREAD ||
+        carver.used + split_bytes > m->work_bytes) {
+        tr_pool_run(m->pool, attend_bundle, &a, tasks);
+        return 1;
+    }
+    a.shares = tr_carve(&carver, shares, sizeof(share));
+    a.share_values = tr_carve(&carver, shares * a.padded, sizeof(float));
+    tr_pool_run(m->pool, attend_split, &a, tasks * a.segments);
+    if (!tr_machine_cancelled(m))
+        tr_pool_run(m->pool, merge_split, &a, heads);
+    return 1;
+}

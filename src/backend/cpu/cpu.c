@@ -1,0 +1,185 @@
+/* The CPU back end. Its device is a thread pool and a table of kernels. Weights are computed on
+ * where they lie in their files. */
+#include <string.h>
+
+#include "backend/cpu/machine.h"
+#include "base/error.h"
+
+struct tr_device {
+    tr_region memory;
+    tr_pool *pool;
+    int threads;
+    tr_kernels kernels;
+};
+
+typedef struct cache {
+    tr_region pages; /* first, as tr_handle_address promises */
+    tr_region memory;
+} cache;
+
+static const struct operation {
+    tr_cpu_op_fn *run;
+    tr_cpu_work_fn *work;
+} operations[TR_OP_KIND_COUNT] = {
+    [TR_OP_EMBED] = {tr_cpu_rowwise, NULL},
+    [TR_OP_PICK] = {tr_cpu_rowwise, NULL},
+    [TR_OP_RMS_NORM] = {tr_cpu_rowwise, NULL},
+    [TR_OP_ADD] = {tr_cpu_rowwise, NULL},
+    [TR_OP_LINEAR] = {tr_cpu_linear, tr_cpu_linear_work},
+    [TR_OP_GATED] = {tr_cpu_gated, tr_cpu_gated_work},
+    [TR_OP_ANGLES] = {tr_cpu_rowwise, NULL},
+    [TR_OP_ROTARY] = {tr_cpu_rowwise, NULL},
+    [TR_OP_STORE] = {tr_cpu_store, NULL},
+    [TR_OP_ATTENTION] = {tr_cpu_attention, tr_cpu_attention_work},
+    [TR_OP_ROUTE] = {tr_cpu_rowwise, NULL},
+    [TR_OP_EXPERTS] = {tr_cpu_experts, tr_cpu_experts_work},
+};
+
+/* Returns the size of a machine's memory, and if that is at `start`, points the machine into it. */
+static size_t lay_out(tr_machine *m, uint8_t *start) {
+    for (size_t i = 0; i < m->program->op_count; i++) {
+        const tr_op *op = &m->program->ops[i];
+        size_t bytes =
+            operations[op->kind].work ? operations[op->kind].work(m->program, m->kernels, op) : 0;
+        m->work_bytes = TR_MAX(m->work_bytes, bytes);
+    }
+    tr_carver carver = {start, 0};
+    tr_carve(&carver, 1, sizeof *m);
+    m->thread_work = tr_carve(&carver, (size_t)m->threads, TR_THREAD_WORK_BYTES);
+    m->work = tr_carve(&carver, m->work_bytes, 1);
+    m->scratch = tr_carve(&carver, m->program->scratch_bytes, 1);
+    return carver.used;
+}
+
+static tr_footprint measure(const tr_account *account, const tr_device_options *options,
+                            const tr_program *program) {
+    tr_kernels kernels;
+    tr_kernels_init(&kernels, options->cpu_kernels);
+    tr_machine machine = {.program = program, .kernels = &kernels, .threads = options->threads};
+    return (tr_footprint){.stacks.private_bytes = tr_region_cost(account, sizeof(tr_device)) +
+                                                  tr_pool_cost(account, options->threads),
+                          .scratch.private_bytes =
+                              tr_region_cost(account, lay_out(&machine, NULL))};
+}
+
+static tare_bytes measure_cache(const tr_account *account, uint64_t bytes) {
+    return (tare_bytes){.private_bytes = tr_region_cost(account, sizeof(cache)) +
+                                         tr_region_cost(account, bytes)};
+}
+
+static void close_device(tr_device *device) {
+    tr_pool_close(device->pool);
+    tr_region_close(&device->memory);
+}
+
+static tr_device *open_device(tr_account *account, const tr_device_options *options,
+                              tare_error *err) {
+    tr_region memory;
+    if (!tr_region_open(&memory, account, TARE_FOR_STACKS, sizeof(tr_device), sizeof(tr_device),
+                        err))
+        return NULL;
+    tr_device *device = (tr_device *)memory.start;
+    device->memory = memory;
+    device->threads = options->threads;
+    tr_kernels_init(&device->kernels, options->cpu_kernels);
+    device->pool = tr_pool_open(account, options->threads, err);
+    if (device->pool)
+        return device;
+    close_device(device);
+    return NULL;
+}
+
+static tr_handle load(tr_device *device, tr_account *account, const tr_program *program,
+                      const tr_file *files, tr_signals *signals, tare_error *err) {
+    tr_machine machine = {.program = program,
+                          .files = files,
+                          .kernels = &device->kernels,
+                          .pool = device->pool,
+                          .threads = device->threads,
+                          .signals = signals};
+    size_t bytes = lay_out(&machine, NULL);
+    if (!tr_region_open(&machine.memory, account, TARE_FOR_SCRATCH, bytes, bytes, err))
+        return 0;
+    lay_out(&machine, machine.memory.start);
+    *(tr_machine *)machine.memory.start = machine;
+    return (uintptr_t)machine.memory.start;
+}
+
+static void unload(tr_device *device, tr_handle loaded) {
+    (void)device;
+    tr_region_close(&((tr_machine *)tr_handle_address(loaded))->memory);
+}
+
+static void *input(tr_device *device, tr_handle loaded, tr_value value, size_t rows,
+                   tare_error *err) {
+    (void)device, (void)rows, (void)err;
+    return tr_machine_row(tr_handle_address(loaded), value, 0);
+}
+
+static const void *output(tr_device *device, tr_handle loaded, tr_value value, size_t rows,
+                          tare_error *err) {
+    return input(device, loaded, value, rows, err);
+}
+
+static bool run(tr_device *device, tr_handle loaded, const tr_run *request, tare_error *err) {
+    (void)device;
+    tr_machine *m = tr_handle_address(loaded);
+    m->run = *request;
+    const tr_op *op = m->program->ops + request->first_op, *end = m->program->ops + request->end_op;
+    while (op < end && !tr_machine_cancelled(m))
+        op += operations[op->kind].run(m, op, end);
+    return !tr_machine_cancelled(m) || TR_FAIL(err, TARE_CANCELLED, "cancelled");
+}
+
+static void cache_close(tr_device *device, tr_handle handle) {
+    (void)device;
+    cache *c = tr_handle_address(handle);
+    tr_region_close(&c->pages);
+    tr_region_close(&c->memory);
+}
+
+static tr_handle cache_open(tr_device *device, tr_account *account, uint64_t capacity_bytes,
+                            tare_error *err) {
+    tr_region memory;
+    if (!tr_region_open(&memory, account, TARE_FOR_CACHE, sizeof(cache), sizeof(cache), err))
+        return 0;
+    cache *c = (cache *)memory.start;
+    c->memory = memory;
+    if (tr_region_open(&c->pages, account, TARE_FOR_CACHE, capacity_bytes, 0, err))
+        return (uintptr_t)c;
+    cache_close(device, (uintptr_t)c);
+    return 0;
+}
+
+static bool cache_resize(tr_device *device, tr_handle handle, uint64_t bytes, tare_error *err) {
+    (void)device;
+    return tr_region_resize(tr_handle_address(handle), bytes, err);
+}
+
+static bool cache_copy(tr_device *device, tr_handle to, tr_handle from, uint64_t offset,
+                       uint64_t bytes, tare_error *err) {
+    (void)device, (void)err;
+    const tr_region *target = tr_handle_address(to), *source = tr_handle_address(from);
+    memcpy(target->start + offset, source->start + offset, bytes);
+    return true;
+}
+
+const tr_backend *tr_cpu_backend(void) {
+    static const tr_backend table = {
+        .name = "cpu",
+        .measure = measure,
+        .measure_cache = measure_cache,
+        .open = open_device,
+        .close = close_device,
+        .load = load,
+        .unload = unload,
+        .input = input,
+        .output = output,
+        .run = run,
+        .cache_open = cache_open,
+        .cache_resize = cache_resize,
+        .cache_copy = cache_copy,
+        .cache_close = cache_close,
+    };
+    return &table;
+}

@@ -1,0 +1,109 @@
+/* The CPU's kernels. The table starts as portable C, which is the reference, and an instruction set
+ * then overrides entries.
+ *
+ * Every kernel computes each result in an order that its own inputs fix. How many tokens or rows
+ * come with it, and how the work is shared out, never change a bit. */
+#ifndef TR_BACKEND_CPU_KERNELS_H
+#define TR_BACKEND_CPU_KERNELS_H
+
+#include "weights/types.h"
+
+/* ---- Inputs to a matmul ---- */
+
+#define TR_BLOCK 256 /* values in an input block */
+#define TR_PART 32   /* rows of quantised weights are a multiple of this */
+#define TR_PARTS (TR_BLOCK / TR_PART)
+
+/* Quantised weights take inputs quantised to 8 bits, with one scale for as many values as one of
+ * their own blocks has. Some kernels want each code split into two small ones. */
+typedef enum tr_input_format {
+    TR_INPUT_FLOAT = 0,
+    TR_INPUT_BY_PART = 1,
+    TR_INPUT_BY_BLOCK = 2,
+    TR_INPUT_SPLIT = 4 /* added to either of the last two */
+} tr_input_format;
+
+/* A token's input is a run of these. The last may be only partly filled. */
+typedef struct tr_input_block {
+    float scales[TR_PARTS];
+    float totals[TR_PARTS];          /* the sum of each part, scaled */
+    float half_totals[2 * TR_PARTS]; /* of each half part */
+    int32_t offsets[2 * TR_PARTS];   /* for each half part, what makes 32 the zero of its weights */
+    int8_t codes[];                  /* TR_BLOCK; if split, low digits and then sixteens */
+} tr_input_block;
+
+static inline size_t tr_input_block_bytes(tr_input_format format) {
+    return sizeof(tr_input_block) + (size_t)(format & TR_INPUT_SPLIT ? 2 : 1) * TR_BLOCK;
+}
+
+/* The memory that one token's input needs apart from its floats. */
+static inline size_t tr_input_bytes(tr_input_format format, size_t count) {
+    return format == TR_INPUT_FLOAT ? 0
+                                    : tr_divide_up(count, TR_BLOCK) * tr_input_block_bytes(format);
+}
+
+/* ---- Matmul ---- */
+
+#define TR_JOB_ROWS 64
+#define TR_JOB_TOKENS 128
+#define TR_PANEL_BYTES (32 * TR_KIB)
+
+/* Some rows of a matrix times some tokens. */
+typedef struct tr_matmul_job {
+    tr_type type;
+    const uint8_t *weights; /* the first row, at any alignment */
+    size_t row_bytes, rows, columns;
+    const void *const *inputs; /* for each token, in the type's format */
+    size_t tokens;
+    float (*out)[TR_JOB_ROWS]; /* by token; all of each may be overwritten */
+    const uint8_t *next;       /* the weights that this thread will want next; only a hint */
+    void *panels;              /* TR_PANEL_BYTES of working memory, aligned to 64 */
+} tr_matmul_job;
+
+typedef void tr_matmul_fn(const tr_matmul_job *job);
+
+/* ---- Attention ---- */
+
+/* c += a times b, or with `overwrite` c = a times b. */
+typedef struct tr_half_product {
+    const float *a;    /* rows by depth */
+    const uint16_t *b; /* depth by columns, as 16-bit floats */
+    float *c;          /* rows by columns */
+    size_t a_stride, b_stride, c_stride;
+    size_t rows, depth, columns; /* columns are a multiple of 16 */
+    bool overwrite;
+    const uint16_t *next; /* the next b; only a hint */
+} tr_half_product;
+
+typedef struct tr_kernels {
+    tr_matmul_fn *matmul[TR_TYPE_COUNT];
+    tr_input_format input_format[TR_TYPE_COUNT];
+
+    /* `count` is a multiple of the values that share a scale. */
+    void (*quantise)(tr_input_format format, const float *values, size_t count, void *out);
+
+    /* out = silu(gate) * up */
+    void (*swiglu)(const float *gate, const float *up, size_t count, float *out);
+
+    /* Saturates at the largest finite value. */
+    void (*to_half)(const float *values, size_t count, uint16_t *out);
+
+    void (*multiply_half)(const tr_half_product *product);
+
+    /* Replaces each of `count` scores by exp(score - largest), and returns their sum. May write
+     * zeros up to the next multiple of 16. */
+    float (*exponentiate)(float *scores, size_t count, float *largest);
+} tr_kernels;
+
+/* Fills the table. The name is one that tr_cpu_kernels_choose gave. */
+void tr_kernels_init(tr_kernels *kernels, const char *name);
+
+/* The names that this processor can run, slowest first, then NULL. */
+const char *tr_kernels_name(size_t index);
+
+void tr_kernels_add_portable(tr_kernels *kernels);
+void tr_kernels_add_avx2(tr_kernels *kernels);
+void tr_kernels_add_avxvnni(tr_kernels *kernels);
+void tr_kernels_add_avx512(tr_kernels *kernels);
+
+#endif

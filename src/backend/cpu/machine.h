@@ -1,0 +1,83 @@
+/* A program loaded on the CPU, and the operations that run on it. */
+#ifndef TR_BACKEND_CPU_MACHINE_H
+#define TR_BACKEND_CPU_MACHINE_H
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels.h"
+#include "base/pool.h"
+
+/* Each thread's own memory for a task. */
+#define TR_THREAD_WORK_BYTES (104 * TR_KIB)
+
+typedef struct tr_machine {
+    tr_region memory; /* this struct and the three areas below */
+    uint8_t *scratch;
+    uint8_t *thread_work;
+    uint8_t *work; /* one operation's temporary data, shared by its tasks */
+    size_t work_bytes;
+
+    const tr_program *program;
+    const tr_file *files;
+    const tr_kernels *kernels;
+    tr_pool *pool;
+    int threads;
+    tr_signals *signals;
+    tr_run run;
+} tr_machine;
+
+/* Tasks test this, and skip their work once it is true. Later steps of the same operation must then
+ * stay in bounds whatever the earlier ones left. */
+static inline bool tr_machine_cancelled(const tr_machine *m) {
+    return atomic_load_explicit(&m->signals->cancelled_ticket, memory_order_relaxed) ==
+           m->run.ticket;
+}
+
+static inline size_t tr_machine_width(const tr_machine *m, tr_value value) {
+    return m->program->values[value].width;
+}
+
+static inline void *tr_machine_row(const tr_machine *m, tr_value value, size_t row) {
+    const tr_value_info *info = &m->program->values[value];
+    return m->scratch + info->offset + row * info->width * sizeof(float);
+}
+
+static inline const uint8_t *tr_machine_weights(const tr_machine *m, const tr_weight_info *weight) {
+    return m->files[weight->file].data + weight->offset;
+}
+
+static inline void *tr_machine_thread_work(const tr_machine *m, int thread) {
+    return m->thread_work + (size_t)thread * TR_THREAD_WORK_BYTES;
+}
+
+/* On the CPU, a handle is an address. A cache's is that of its tr_region. */
+static inline void *tr_handle_address(tr_handle handle) {
+    return (void *)(uintptr_t)handle; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Hands out consecutive pieces of an operation's temporary memory. With no `start` it only adds up
+ * their sizes, so that one function serves the plan and the run. */
+typedef struct tr_carver {
+    uint8_t *start;
+    size_t used;
+} tr_carver;
+
+static inline void *tr_carve(tr_carver *carver, size_t count, size_t size) {
+    void *piece = carver->start ? carver->start + carver->used : NULL;
+    carver->used += tr_round_up(count * size, 64);
+    return piece;
+}
+
+/* Runs the operation, and any after it, before `end`, that it can take in the same pass. Returns
+ * how many it ran. */
+typedef size_t tr_cpu_op_fn(tr_machine *m, const tr_op *op, const tr_op *end);
+
+tr_cpu_op_fn tr_cpu_rowwise, tr_cpu_linear, tr_cpu_gated, tr_cpu_store, tr_cpu_attention,
+    tr_cpu_experts;
+
+/* The least `work_bytes` that an operation needs. */
+typedef size_t tr_cpu_work_fn(const tr_program *program, const tr_kernels *kernels,
+                              const tr_op *op);
+
+tr_cpu_work_fn tr_cpu_linear_work, tr_cpu_gated_work, tr_cpu_attention_work, tr_cpu_experts_work;
+
+#endif

@@ -1,0 +1,143 @@
+/* The small operations, in which each row of the result needs only the same row of the inputs. */
+#include <math.h>
+#include <string.h>
+
+#include "backend/cpu/machine.h"
+
+#define TASK_VALUES 16384 /* less than this is not worth another thread */
+#define PARTIAL_SUMS 16   /* independent, so that a compiler may put them in vectors */
+
+typedef void row_fn(const tr_machine *m, const tr_op *op, size_t row, float *restrict out);
+
+static void embed(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    const tr_weight_info *table = &m->program->weights[op->weights[0]];
+    int32_t token = ((const tr_row *)tr_machine_row(m, op->in[0], row))->token;
+    if (token < 0)
+        memcpy(out, tr_machine_row(m, op->in[1], row), table->columns * sizeof(float));
+    else
+        tr_type_info_of(table->type)
+            ->decode(tr_machine_weights(m, table) + (size_t)token * tr_weight_row_bytes(table), out,
+                     table->columns);
+}
+
+static void pick(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    int32_t picked = *(const int32_t *)tr_machine_row(m, op->in[0], row);
+    memcpy(out, tr_machine_row(m, op->in[1], (size_t)picked),
+           tr_machine_width(m, op->out) * sizeof(float));
+}
+
+static float mean_square(const float *x, size_t count) {
+    float sums[PARTIAL_SUMS] = {0}, total = 0;
+    size_t at = 0;
+    for (; at + PARTIAL_SUMS <= count; at += PARTIAL_SUMS)
+        for (size_t i = 0; i < PARTIAL_SUMS; i++)
+            sums[i] += x[at + i] * x[at + i];
+    for (; at < count; at++)
+        total += x[at] * x[at];
+    for (size_t i = 0; i < PARTIAL_SUMS; i++)
+        total += sums[i];
+    return total / (float)count;
+}
+
+static void rms_norm(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    const tr_weight_info *gains = &m->program->weights[op->weights[0]];
+    const float *x = tr_machine_row(m, op->in[0], row);
+    size_t size = gains->columns, width = tr_machine_width(m, op->out);
+    tr_type_info_of(gains->type)->decode(tr_machine_weights(m, gains), out, size);
+    for (size_t at = size; at < width; at += size)
+        memcpy(out + at, out, size * sizeof(float));
+    for (size_t at = 0; at < width; at += size) {
+        float scale = 1 / sqrtf(mean_square(x + at, size) + op->epsilon);
+        for (size_t i = at; i < at + size; i++)
+            out[i] *= x[i] * scale;
+    }
+}
+
+static void add(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    const float *x = tr_machine_row(m, op->in[0], row), *y = tr_machine_row(m, op->in[1], row);
+    for (size_t i = 0, width = tr_machine_width(m, op->out); i < width; i++)
+        out[i] = x[i] + y[i];
+}
+
+static void angles(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    const float *frequencies = m->program->constants + op->angles.frequencies;
+    float position = (float)((const tr_row *)tr_machine_row(m, op->in[0], row))->position[0];
+    for (size_t i = 0, pairs = tr_machine_width(m, op->out) / 2; i < pairs; i++) {
+        out[i] = cosf(position * frequencies[i]) * op->angles.magnitude;
+        out[pairs + i] = sinf(position * frequencies[i]) * op->angles.magnitude;
+    }
+}
+
+/* Pair i is x[i * step] and x[i * step + gap]. */
+static inline void rotate(const float *x, const float *cosines, size_t pairs, size_t step,
+                          size_t gap, float *restrict out) {
+    const float *sines = cosines + pairs;
+    for (size_t i = 0; i < pairs; i++) {
+        float first = x[i * step], second = x[i * step + gap];
+        out[i * step] = first * cosines[i] - second * sines[i];
+        out[i * step + gap] = second * cosines[i] + first * sines[i];
+    }
+}
+
+static void rotary(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    const float *x = tr_machine_row(m, op->in[0], row),
+                *cosines = tr_machine_row(m, op->in[1], row);
+    size_t size = op->rotary.head_size, pairs = tr_machine_width(m, op->in[1]) / 2;
+    for (size_t at = 0, width = tr_machine_width(m, op->out); at < width; at += size) {
+        if (op->rotary.adjacent)
+            rotate(x + at, cosines, pairs, 2, 1, out + at);
+        else
+            rotate(x + at, cosines, pairs, 1, pairs, out + at);
+        for (size_t i = at + 2 * pairs; i < at + size; i++)
+            out[i] = x[i];
+    }
+}
+
+/* Even with NaN among the scores, the choices are distinct experts. */
+static void route(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    const float *scores = tr_machine_row(m, op->in[0], row);
+    uint32_t count = op->experts.count;
+    bool chosen[TR_MAX_EXPERTS] = {false};
+    float largest = 0, total = 0;
+    for (uint32_t k = 0; k < op->experts.used; k++) {
+        uint32_t best = count;
+        for (uint32_t i = 0; i < count; i++)
+            if (!chosen[i] && (best == count || scores[i] > scores[best]))
+                best = i;
+        chosen[best] = true;
+        largest = k == 0 ? scores[best] : largest;
+    }
+    for (uint32_t i = 0; i < count; i++)
+        if (chosen[i] || !op->experts.normalise)
+            total += expf(scores[i] - largest);
+    tr_choice *choices = (tr_choice *)out;
+    for (uint32_t i = 0; i < count; i++)
+        if (chosen[i])
+            *choices++ = (tr_choice){i, expf(scores[i] - largest) / total};
+}
+
+typedef struct pass {
+    const tr_machine *m;
+    const tr_op *op;
+    size_t task_rows;
+} pass;
+
+static void run_rows(void *context, size_t task, int thread) {
+    static row_fn *const functions[TR_OP_KIND_COUNT] = {
+        [TR_OP_EMBED] = embed, [TR_OP_PICK] = pick,     [TR_OP_RMS_NORM] = rms_norm,
+        [TR_OP_ADD] = add,     [TR_OP_ANGLES] = angles, [TR_OP_ROTARY] = rotary,
+        [TR_OP_ROUTE] = route};
+    const pass *p = context;
+    (void)thread;
+    size_t end = TR_MIN((task + 1) * p->task_rows, p->m->run.rows);
+    for (size_t row = task * p->task_rows; row < end && !tr_machine_cancelled(p->m); row++)
+        functions[p->op->kind](p->m, p->op, row, tr_machine_row(p->m, p->op->out, row));
+}
+
+size_t tr_cpu_rowwise(tr_machine *m, const tr_op *op, const tr_op *end) {
+    (void)end;
+    size_t task_rows = tr_divide_up(TASK_VALUES, tr_machine_width(m, op->out));
+    pass p = {m, op, TR_MIN(task_rows, 64)};
+    tr_pool_run(m->pool, run_rows, &p, tr_divide_up(m->run.rows, p.task_rows));
+    return 1;
+}

@@ -1,0 +1,14 @@
+/* Kernels for AVX2 with AVX-VNNI: Intel's desktop processors since Alder Lake. */
+#include "backend/cpu/simd/vector_avx2.h"
+
+#define TILE_TOKENS 6
+
+INLINE vint vi_dot(vint sum, vint weights, vint inputs) {
+    return _mm256_dpbusd_avx_epi32(sum, weights, inputs);
+}
+
+#include "backend/cpu/simd/tile_dot.h"
+
+#include "backend/cpu/simd/install.h"
+
+void tr_kernels_add_avxvnni(tr_kernels *kernels) { install(kernels); }

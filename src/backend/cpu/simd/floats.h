@@ -1,0 +1,220 @@
+/* Kernels on floats: matmul with unquantised weights, attention's product, and activations. */
+#include <math.h>
+
+#include "base/half.h"
+
+/* ---- Unquantised weights, read straight from the file with a column to each lane ---- */
+
+#define FLOAT_ROWS 4
+#define FLOAT_TOKENS (REGISTERS > 16 ? 6 : 3)
+#define FLOAT_SLAB 1024 /* columns between horizontal sums; a tile's inputs then stay in L1 */
+
+INLINE size_t item_bytes(tr_type type) { return type == TR_F32 ? 4 : 2; }
+
+INLINE vfloat load_weights(tr_type type, const uint8_t *from) {
+    return type == TR_F32   ? vf_load(from)
+           : type == TR_F16 ? vf_load_half(from)
+                            : vf_load_bfloat(from);
+}
+
+/* Fewer than LANES items, and zeros after them. */
+INLINE vfloat load_tail(tr_type type, const void *from, size_t count) {
+    uint8_t padded[sizeof(vfloat)] = {0};
+    memcpy(padded, from, count * item_bytes(type));
+    return load_weights(type, padded);
+}
+
+INLINE void float_step(tr_type type, int tokens, const uint8_t *const *rows, const float *const *in,
+                       size_t at, size_t tail, vfloat (*sums)[FLOAT_ROWS]) {
+    vfloat x[FLOAT_TOKENS];
+    UNROLLED_FOR (int t = 0; t < tokens; t++)
+        x[t] = tail ? load_tail(TR_F32, in[t] + at, tail) : vf_load(in[t] + at);
+    UNROLLED_FOR (int r = 0; r < FLOAT_ROWS; r++) {
+        const uint8_t *from = rows[r] + at * item_bytes(type);
+        vfloat w = tail ? load_tail(type, from, tail) : load_weights(type, from);
+        UNROLLED_FOR (int t = 0; t < tokens; t++)
+            sums[t][r] = vf_multiply_add(w, x[t], sums[t][r]);
+    }
+}
+
+INLINE void float_tile(tr_type type, int tokens, const tr_matmul_job *job, size_t row, size_t token,
+                       size_t first) {
+    const uint8_t *rows[FLOAT_ROWS];
+    const float *in[FLOAT_TOKENS];
+    vfloat sums[FLOAT_TOKENS][FLOAT_ROWS];
+    UNROLLED_FOR (int r = 0; r < FLOAT_ROWS; r++) {
+        rows[r] = job->weights + TR_MIN(row + (size_t)r, job->rows - 1) * job->row_bytes;
+        UNROLLED_FOR (int t = 0; t < tokens; t++)
+            sums[t][r] = vf_set(0);
+    }
+    UNROLLED_FOR (int t = 0; t < tokens; t++)
+        in[t] = job->inputs[token + (size_t)t];
+
+    const uint8_t *next =
+        row + FLOAT_ROWS < job->rows ? rows[0] + FLOAT_ROWS * job->row_bytes : job->next;
+    size_t at = first, end = TR_MIN(first + FLOAT_SLAB, job->columns);
+    for (; at + LANES <= end; at += LANES) {
+        for (size_t line = 0; line < FLOAT_ROWS * LANES * item_bytes(type); line += CACHE_LINE)
+            prefetch(beyond(next, FLOAT_ROWS * at * item_bytes(type) + line));
+        float_step(type, tokens, rows, in, at, 0, sums);
+    }
+    if (at < end)
+        float_step(type, tokens, rows, in, at, end - at, sums);
+    UNROLLED_FOR (int t = 0; t < tokens; t++) {
+        UNROLLED_FOR (int r = 0; r < FLOAT_ROWS; r++)
+            job->out[token + (size_t)t][row + (size_t)r] += vf_sum(sums[t][r]);
+    }
+}
+
+INLINE void matmul_floats(tr_type type, const tr_matmul_job *job) {
+    /* A few tokens stream whole rows. Many keep a slab of the weights in L2. */
+    size_t band = job->tokens <= FLOAT_TOKENS ? FLOAT_ROWS : job->rows;
+    memset(job->out, 0, job->tokens * sizeof *job->out);
+    for (size_t top = 0; top < job->rows; top += band) {
+        for (size_t first = 0; first < job->columns; first += FLOAT_SLAB) {
+            for (size_t token = 0; token < job->tokens;) {
+                size_t left = job->tokens - token;
+                for (size_t row = top; row < top + band; row += FLOAT_ROWS) {
+                    if (left >= FLOAT_TOKENS)
+                        float_tile(type, FLOAT_TOKENS, job, row, token, first);
+                    else if (left >= 2)
+                        float_tile(type, 2, job, row, token, first);
+                    else
+                        float_tile(type, 1, job, row, token, first);
+                }
+                token += left >= FLOAT_TOKENS ? FLOAT_TOKENS : TR_MIN(left, 2);
+            }
+        }
+    }
+}
+
+static void matmul_f32(const tr_matmul_job *job) { matmul_floats(TR_F32, job); }
+static void matmul_f16(const tr_matmul_job *job) { matmul_floats(TR_F16, job); }
+static void matmul_bf16(const tr_matmul_job *job) { matmul_floats(TR_BF16, job); }
+
+/* ---- Attention's product ---- */
+
+#define HALF_ROWS 6
+#define MOST_HALF_VECTORS 4
+
+INLINE void half_tile(int rows, int vectors, const tr_half_product *p, size_t row, size_t column) {
+    const float *a = p->a + row * p->a_stride;
+    const uint16_t *b = p->b + column;
+    float *c = p->c + row * p->c_stride + column;
+    const size_t a_stride = p->a_stride, step_bytes = (size_t)vectors * LANES * sizeof *b;
+    /* The first tiles, between them, touch as much of the next b as they read of this one. */
+    const void *next = row ? (const void *)b : beyond(p->next, column * p->depth * sizeof *b);
+
+    vfloat sums[HALF_ROWS][MOST_HALF_VECTORS];
+    UNROLLED_FOR (int r = 0; r < rows; r++) {
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+            sums[r][v] = p->overwrite ? vf_set(0) : vf_load(c + r * p->c_stride + v * LANES);
+    }
+    for (size_t k = 0; k < p->depth; k++, b += p->b_stride) {
+        vfloat columns[MOST_HALF_VECTORS];
+        for (size_t line = 0; line < step_bytes; line += CACHE_LINE)
+            prefetch(beyond(next, k * step_bytes + line));
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+            columns[v] = vf_load_half(b + v * LANES);
+        UNROLLED_FOR (int r = 0; r < rows; r++) {
+            vfloat x = vf_set(a[r * a_stride + k]);
+            UNROLLED_FOR (int v = 0; v < vectors; v++)
+                sums[r][v] = vf_multiply_add(columns[v], x, sums[r][v]);
+        }
+    }
+    UNROLLED_FOR (int r = 0; r < rows; r++) {
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+            vf_store(c + r * p->c_stride + v * LANES, sums[r][v]);
+    }
+}
+
+INLINE void half_rows(int rows, const tr_half_product *p, size_t row) {
+    const int widest = rows <= 2 || REGISTERS > 16 ? MOST_HALF_VECTORS : 2;
+    size_t column = 0;
+    for (; column + (size_t)widest * LANES <= p->columns; column += (size_t)widest * LANES)
+        half_tile(rows, widest, p, row, column);
+    for (; column < p->columns; column += 16)
+        half_tile(rows, 16 / LANES, p, row, column);
+}
+
+static void multiply_half(const tr_half_product *given) {
+    const tr_half_product p = *given; /* a copy, which no store can alias */
+    for (size_t row = 0; row < p.rows;) {
+        size_t left = p.rows - row;
+        size_t rows = left > HALF_ROWS && left <= 8 ? 4 : TR_MIN(left, HALF_ROWS);
+        switch (rows) {
+        case 1: half_rows(1, &p, row); break;
+        case 2: half_rows(2, &p, row); break;
+        case 3: half_rows(3, &p, row); break;
+        case 4: half_rows(4, &p, row); break;
+        case 5: half_rows(5, &p, row); break;
+        default: half_rows(HALF_ROWS, &p, row); break;
+        }
+        row += rows;
+    }
+}
+
+/* ---- Element by element ---- */
+
+/* exp(x) = 2^n * exp(r), with |r| <= ln(2) / 2 and a Taylor series for exp(r), to about 2 parts in
+ * 10^7. It is exactly 0 from -88 down, and stays finite above 88. */
+INLINE vfloat vf_exp(vfloat x) {
+    static const float series[] = {1 / 120.0f, 1 / 24.0f, 1 / 6.0f, 0.5f, 1, 1};
+    x = vf_min(vf_set(88), vf_max(vf_set(-88), x));
+    vint n = vf_round(vf_multiply(x, vf_set(1.44269504f)));
+    vfloat r = vf_multiply_add(vf_from_int(n), vf_set(-0.693359375f), x); /* exact */
+    r = vf_multiply_add(vf_from_int(n), vf_set(2.12194440e-4f), r);
+    vfloat sum = vf_set(1 / 720.0f);
+    UNROLLED_FOR (size_t i = 0; i < TR_COUNT(series); i++)
+        sum = vf_multiply_add(sum, r, vf_set(series[i]));
+    return vf_multiply(sum, vf_from_bits(vi_left(vi_add(n, vi_set(127)), 23)));
+}
+
+static float exponentiate(float *scores, size_t count, float *largest) {
+    size_t padded = tr_round_up(count, LANES);
+    for (size_t i = count; i < padded; i++)
+        scores[i] = -INFINITY;
+    vfloat most = vf_set(-INFINITY), sum = vf_set(0);
+    for (size_t i = 0; i < padded; i += LANES)
+        most = vf_max(most, vf_load(scores + i));
+    *largest = vf_largest(most);
+    most = vf_set(*largest);
+    for (size_t i = 0; i < padded; i += LANES) {
+        vfloat weight = vf_exp(vf_subtract(vf_load(scores + i), most));
+        vf_store(scores + i, weight);
+        sum = vf_add(sum, weight);
+    }
+    return vf_sum(sum);
+}
+
+INLINE vfloat vf_swiglu(vfloat gate, vfloat up) {
+    vfloat divisor = vf_add(vf_set(1), vf_exp(vf_subtract(vf_set(0), gate)));
+    return vf_multiply(vf_divide(gate, divisor), up);
+}
+
+static void swiglu(const float *gate, const float *up, size_t count, float *out) {
+    size_t at = 0, tail = count % LANES;
+    for (; at + LANES <= count; at += LANES)
+        vf_store(out + at, vf_swiglu(vf_load(gate + at), vf_load(up + at)));
+    if (tail) {
+        float last[LANES];
+        vf_store(last,
+                 vf_swiglu(load_tail(TR_F32, gate + at, tail), load_tail(TR_F32, up + at, tail)));
+        memcpy(out + at, last, tail * sizeof(float));
+    }
+}
+
+INLINE vfloat clamp_to_half(vfloat v) {
+    return vf_min(vf_set(TR_HALF_MAX), vf_max(vf_set(-TR_HALF_MAX), v));
+}
+
+static void to_half(const float *values, size_t count, uint16_t *out) {
+    size_t at = 0, tail = count % LANES;
+    for (; at + LANES <= count; at += LANES)
+        vf_store_half(out + at, clamp_to_half(vf_load(values + at)));
+    if (tail) {
+        uint16_t last[LANES];
+        vf_store_half(last, clamp_to_half(load_tail(TR_F32, values + at, tail)));
+        memcpy(out + at, last, tail * sizeof *last);
+    }
+}

@@ -1,0 +1,33 @@
+/* The shared kernels are templates: constant arguments and unrolled loops turn their arrays into
+ * registers. */
+#ifndef TR_BACKEND_CPU_SIMD_INLINE_H
+#define TR_BACKEND_CPU_SIMD_INLINE_H
+
+#include <string.h>
+
+#include "backend/cpu/kernels.h"
+
+#if defined(_MSC_VER)
+#define INLINE static __forceinline
+#define UNROLLED_FOR for
+#define ROLLED_FOR for
+#else
+#define INLINE static inline __attribute__((always_inline, unused))
+#define UNROLLED_FOR _Pragma("GCC unroll 16") for
+#define ROLLED_FOR _Pragma("GCC unroll 1") for
+#endif
+
+#define CACHE_LINE 64
+
+INLINE uint32_t load_word(const void *from) {
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return word;
+}
+
+/* A hint may point past its object, so it is computed as an integer. */
+INLINE const void *beyond(const void *start, size_t bytes) {
+    return (const void *)((uintptr_t)start + bytes); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+#endif

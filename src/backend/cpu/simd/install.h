@@ -1,0 +1,24 @@
+/* Compiles the shared kernels for the vectors and the tile that the including file has chosen. */
+
+/* clang-format off */
+#include "backend/cpu/simd/unpack.h"
+#include "backend/cpu/simd/quantised.h"
+#include "backend/cpu/simd/floats.h"
+/* clang-format on */
+
+static void install(tr_kernels *kernels) {
+    for (size_t type = 0; type < TR_TYPE_COUNT; type++) {
+        if (!methods[type].unpack)
+            continue;
+        kernels->matmul[type] = matmul_quantised;
+        kernels->input_format[type] = format_of(methods[type].tiler->form);
+    }
+    kernels->matmul[TR_F32] = matmul_f32;
+    kernels->matmul[TR_F16] = matmul_f16;
+    kernels->matmul[TR_BF16] = matmul_bf16;
+    kernels->quantise = quantise;
+    kernels->swiglu = swiglu;
+    kernels->to_half = to_half;
+    kernels->multiply_half = multiply_half;
+    kernels->exponentiate = exponentiate;
+}

@@ -1,0 +1,212 @@
+/* Matmul with quantised weights: unpack a strip of rows into panels, run every token over them, and
+ * overwrite them with the next. */
+#include "base/half.h"
+
+#define CHUNK_BLOCKS (TR_PANEL_BYTES / sizeof(panel[GROUPS]))
+#define SLAB_BYTES (192 * TR_KIB) /* of inputs, which should stay in L2 from strip to strip */
+#define FEW_TOKENS 16             /* up to here, memory is the limit */
+#define MAX_BLOCK_BYTES 272       /* Q8_0's */
+
+static void quantise(tr_input_format format, const float *values, size_t count, void *out) {
+    enum { STORE = 4 * LANES }; /* vi_store_bytes takes this many values */
+    size_t span = format & TR_INPUT_BY_PART ? TR_PART : TR_BLOCK;
+    for (size_t first = 0; first < count; first += TR_BLOCK, values += TR_BLOCK) {
+        tr_input_block *block =
+            (tr_input_block *)((char *)out + first / TR_BLOCK * tr_input_block_bytes(format));
+        size_t size = TR_MIN(count - first, TR_BLOCK);
+        float inverses[TR_PARTS];
+        for (size_t start = 0; start < size; start += span) {
+            vint magnitudes = vi_set(0);
+            for (size_t at = start; at < start + span; at += LANES)
+                magnitudes = vi_max(magnitudes, vi_and(vi_load(values + at), vi_set(0x7fffffff)));
+            float largest = tr_float_from_bits(vi_largest(magnitudes));
+            float scale = largest / 127, inverse = largest > 0x1p-100f ? 127 / largest : 0;
+            for (size_t part = start / TR_PART; part < (start + span) / TR_PART; part++) {
+                block->scales[part] = scale;
+                inverses[part] = inverse;
+            }
+        }
+        for (size_t start = 0; start < size; start += STORE) {
+            vint codes[4];
+            UNROLLED_FOR (size_t i = 0; i < 4; i++) {
+                size_t at =
+                    STORE > TR_PART ? TR_MIN(start + i * LANES, size - LANES) : start + i * LANES;
+                codes[i] =
+                    vf_round(vf_multiply(vf_load(values + at), vf_set(inverses[at / TR_PART])));
+            }
+            vi_store_bytes(block->codes + start, codes);
+        }
+        for (size_t part = 0; part < size / TR_PART; part++) {
+            sum_part(block, part, block->scales[part]);
+#if HAS_SPLIT_INPUTS
+            if (format & TR_INPUT_SPLIT)
+                split_part(block, part);
+#endif
+        }
+    }
+}
+
+/* A min times the sum of its inputs is a small product of its own, outside the inner loop. */
+INLINE void add_mins(form f, int tokens, const panel p[GROUPS], size_t parts,
+                     const tr_input_block *const *in, float *out) {
+    vfloat sums[TILE_TOKENS][GROUPS];
+    UNROLLED_FOR (int i = 0; i < tokens * GROUPS; i++)
+        sums[i / GROUPS][i % GROUPS] = vf_load(out + i / GROUPS * TR_JOB_ROWS + i % GROUPS * LANES);
+    for (size_t k = 0; k < parts * TR_PART / (size_t)f.min_span; k++) {
+        UNROLLED_FOR (int t = 0; t < tokens; t++) {
+            vfloat total = vf_set(f.min_span == TR_PART ? in[t]->totals[k] : in[t]->half_totals[k]);
+            UNROLLED_FOR (int g = 0; g < GROUPS; g++)
+                sums[t][g] = vf_multiply_add(p[g].mins[k], total, sums[t][g]);
+        }
+    }
+    UNROLLED_FOR (int i = 0; i < tokens * GROUPS; i++)
+        vf_store(out + i / GROUPS * TR_JOB_ROWS + i % GROUPS * LANES, sums[i / GROUPS][i % GROUPS]);
+}
+
+INLINE void multiply_tile(form f, int tokens, const tile *t) {
+    if (tokens > tile_tokens(f))
+        return;
+    for (size_t block = 0; block * TR_PARTS < t->parts; block++) {
+        size_t parts = f.by_part ? TR_MIN(t->parts - block * TR_PARTS, TR_PARTS) : TR_PARTS;
+        const tr_input_block *in[TILE_TOKENS];
+        UNROLLED_FOR (int token = 0; token < tokens; token++)
+            in[token] = tile_input(t, token, block, format_of(f));
+        multiply_block(f, tokens, t->panels[block], parts, in, t->out);
+        if (f.min_span)
+            add_mins(f, tokens, t->panels[block], parts, in, t->out);
+    }
+}
+
+typedef void tile_fn(const tile *t, int tokens);
+
+typedef struct tiler {
+    form form;
+    tile_fn *multiply;
+} tiler;
+
+#define DEFINE_TILER(name, ...)                                                                    \
+    static void multiply_##name(const tile *t, int tokens) {                                       \
+        const form f = {__VA_ARGS__};                                                              \
+        switch (tokens) {                                                                          \
+        case 1: multiply_tile(f, 1, t); break;                                                     \
+        case 2: multiply_tile(f, 2, t); break;                                                     \
+        case 3: multiply_tile(f, 3, t); break;                                                     \
+        case 4: multiply_tile(f, 4, t); break;                                                     \
+        case 5: multiply_tile(f, 5, t); break;                                                     \
+        default: multiply_tile(f, 6, t); break;                                                    \
+        }                                                                                          \
+    }                                                                                              \
+    static const tiler name = {{__VA_ARGS__}, multiply_##name};
+EACH_FORM(DEFINE_TILER)
+
+static const struct method {
+    unpack_fn *unpack;
+    const tiler *tiler;
+} methods[TR_TYPE_COUNT] = {
+    [TR_Q4_0] = {unpack_q4_0, &small4},     [TR_Q4_1] = {unpack_q4_1, &small4},
+    [TR_Q5_0] = {unpack_q5_0, &small5},     [TR_Q5_1] = {unpack_q5_1, &small5},
+    [TR_MXFP4] = {unpack_mxfp4, &small5},   [TR_Q8_0] = {unpack_q8_0, &small8},
+    [TR_IQ4_NL] = {unpack_iq4_nl, &small8}, [TR_Q2_K] = {unpack_q2_k, &fine4},
+    [TR_Q3_K] = {unpack_q3_k, &fine6},      [TR_Q4_K] = {unpack_q4_k, &large4},
+    [TR_Q5_K] = {unpack_q5_k, &large5},     [TR_Q6_K] = {unpack_q6_k, &fine6},
+    [TR_IQ4_XS] = {unpack_iq4_xs, &large8}, [TR_IQ2_XS] = {NULL, &fine8},
+};
+
+/* Walks the weights of the next strip, a few lines at a time, while this one is computed. */
+typedef struct lookahead {
+    const uint8_t *row;
+    size_t at, width, stride;
+} lookahead;
+
+INLINE void look_ahead(lookahead *ahead, size_t bytes) {
+    while (bytes) {
+        size_t size = TR_MIN(bytes, ahead->width - ahead->at);
+        for (size_t i = 0; i < size; i += CACHE_LINE)
+            prefetch(beyond(ahead->row, ahead->at + i));
+        bytes -= size;
+        ahead->at += size;
+        if (ahead->at == ahead->width) {
+            ahead->row = beyond(ahead->row, ahead->stride);
+            ahead->at = 0;
+        }
+    }
+}
+
+typedef struct product {
+    const tr_matmul_job *job;
+    const struct method *method;
+    size_t block_bytes;
+    size_t tiles; /* that the tokens make */
+} product;
+
+/* The last rows of a matrix may not fill the lanes. */
+static void unpack_short(const product *x, const uint8_t *from, size_t rows, size_t parts,
+                         panel *p) {
+    uint8_t padded[LANES][MAX_BLOCK_BYTES] = {{0}};
+    for (size_t row = 0; row < rows; row++)
+        memcpy(padded[row], beyond(from, row * x->job->row_bytes),
+               x->block_bytes * parts / TR_PARTS);
+    x->method->unpack(padded[0], MAX_BLOCK_BYTES, parts, p);
+}
+
+/* One strip of rows, over the blocks from `first` to `end`. */
+static void multiply_strip(const product *x, size_t row, size_t first, size_t end,
+                           lookahead ahead) {
+    const tr_matmul_job *job = x->job;
+    panel(*panels)[GROUPS] = job->panels;
+    size_t chunk = job->tokens <= FEW_TOKENS ? 1 : CHUNK_BLOCKS, all_parts = job->columns / TR_PART;
+    size_t tick = tr_round_up(STRIP_ROWS * x->block_bytes / (GROUPS + x->tiles), CACHE_LINE);
+
+    for (size_t block = first; block < end; block += chunk) {
+        size_t blocks = TR_MIN(chunk, end - block);
+        for (size_t i = 0; i < blocks * GROUPS; i++) {
+            size_t at = block + i / GROUPS, top = row + i % GROUPS * LANES;
+            size_t parts = TR_MIN(all_parts - at * TR_PARTS, TR_PARTS);
+            const uint8_t *from = beyond(job->weights, top * job->row_bytes + at * x->block_bytes);
+            panel *p = &panels[i / GROUPS][i % GROUPS];
+            look_ahead(&ahead, tick);
+            if (top + LANES <= job->rows)
+                x->method->unpack(from, job->row_bytes, parts, p);
+            else
+                unpack_short(x, from, job->rows - TR_MIN(top, job->rows), parts, p);
+        }
+        tile t = {(const panel(*)[GROUPS])panels,
+                  TR_MIN(all_parts - block * TR_PARTS, blocks * TR_PARTS), job->inputs, block,
+                  job->out[0] + row};
+        for (size_t left = job->tokens, tiles = x->tiles; tiles; tiles--) {
+            size_t tokens = tiles == 1 ? left : tr_divide_up(left, tiles);
+            look_ahead(&ahead, tick * blocks);
+            x->method->tiler->multiply(&t, (int)tokens);
+            left -= tokens;
+            t.inputs += tokens;
+            t.out += tokens * TR_JOB_ROWS;
+        }
+    }
+}
+
+static void matmul_quantised(const tr_matmul_job *job) {
+    const struct method *method = &methods[job->type];
+    form f = method->tiler->form;
+    product x = {job, method, tr_type_bytes(job->type, TR_BLOCK),
+                 tr_divide_up(job->tokens, (size_t)tile_tokens(f))};
+    size_t blocks = tr_divide_up(job->columns, TR_BLOCK);
+    size_t slabs =
+        tr_divide_up(job->tokens * blocks * tr_input_block_bytes(format_of(f)), SLAB_BYTES);
+    size_t slab = tr_round_up(tr_divide_up(blocks, slabs), CHUNK_BLOCKS);
+    memset(job->out, 0, job->tokens * sizeof *job->out);
+
+    for (size_t first = 0; first < blocks; first += slab) {
+        size_t end = TR_MIN(first + slab, blocks);
+        for (size_t row = 0; row < job->rows; row += STRIP_ROWS) {
+            bool more_rows = row + STRIP_ROWS < job->rows;
+            size_t next_row = more_rows ? row + STRIP_ROWS : 0;
+            size_t next_first = more_rows ? first : end % blocks;
+            const uint8_t *next = more_rows || next_first ? job->weights : job->next;
+            lookahead ahead = {next + next_row * job->row_bytes + next_first * x.block_bytes, 0,
+                               TR_MIN(slab, blocks - next_first) * x.block_bytes, job->row_bytes};
+            if (slab >= blocks)
+                ahead.width = SIZE_MAX; /* whole rows are one run */
+            multiply_strip(&x, row, first, end, ahead);
+        }
+    }
+}
