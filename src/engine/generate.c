@@ -1,0 +1,174 @@
+/* Chat and completion: read the prompt, then sample and step until the answer ends. */
+#include "base/system.h"
+#include "engine/prompt.h"
+#include "engine/session.h"
+#include "text/sampler.h"
+#include "text/stream.h"
+
+typedef struct generation {
+    tr_call call;
+    tare_session *session;
+    tare_model *model;
+    tare_chat_options options;
+    tare_result result, *wanted_result;
+    bool is_chat; /* an answer starts a text, and a completion continues one */
+    tr_sampler *sampler;
+    tr_stream *stream;
+    float *logits;
+} generation;
+
+static bool begin(generation *g, tare_session *session, const tare_chat_options *options,
+                  tare_result *result) {
+    *g = (generation){.options = TARE_CHAT_OPTIONS_INIT, .result = TARE_RESULT_INIT};
+    tare_result ignored = TARE_RESULT_INIT;
+    if (!tr_session_call_begin(&g->call, session) ||
+        !tr_struct_read(&ignored, result, "result", &g->call.err))
+        return false;
+    g->session = session;
+    g->model = session->model;
+    g->wanted_result = result;
+    return tr_struct_read(&g->options, options, "chat options", &g->call.err) &&
+           TR_REQUIRE(&g->call, g->options.max_tokens >= -1, "max_tokens is %d; -1 means no limit",
+                      (int)g->options.max_tokens) &&
+           TR_REQUIRE(&g->call, g->options.stops || !g->options.stop_count, "the stops are NULL");
+}
+
+static tare_status end(generation *g, bool ok, tare_error *err) {
+    if (!ok)
+        g->result.finish = TARE_FINISH_NONE;
+    tr_struct_write(g->wanted_result, &g->result);
+    return tr_call_end(&g->call, ok, err);
+}
+
+static bool open_sampler(generation *g, const tare_token *prompt, size_t count) {
+    int32_t vocabulary_size = g->model->info.vocabulary_size;
+    tare_sampling settings = TARE_SAMPLING_INIT;
+    tare_model_get_sampling(g->model, &settings);
+    if (!tr_struct_read(&settings, g->options.sampling, "sampling", &g->call.err))
+        return false;
+    /* A longer window would hold nothing more, and take memory outside the plan. */
+    settings.penalty_tokens = TR_MIN(settings.penalty_tokens, g->session->capacity);
+    g->sampler = tr_sampler_open(&g->call.arena, vocabulary_size, &settings, &g->call.err);
+    if (!g->sampler)
+        return false;
+    const tr_tokenizer_info *info = tr_tokenizer_get_info(g->model->tokenizer);
+    for (size_t i = 0; g->options.ignore_end && i < info->turn_end_count; i++)
+        if (info->turn_ends[i] < vocabulary_size)
+            tr_sampler_ban(g->sampler, info->turn_ends[i]);
+    for (size_t i = 0; i < count; i++)
+        tr_sampler_accept(g->sampler, prompt[i]);
+    return true;
+}
+
+static bool report_progress(generation *g, size_t done, size_t total) {
+    return !g->options.on_progress || g->options.on_progress(g->options.user, done, total) ||
+           TR_FAIL(&g->call.err, TARE_CANCELLED, "cancelled");
+}
+
+/* Leaves the logits of the last token, which is therefore always run again. */
+static bool read_prompt(generation *g, const tare_token *prompt, size_t count) {
+    tare_session *session = g->session;
+    size_t done = 0, batch = (size_t)g->model->info.batch_rows;
+    while (done + 1 < count && done < (size_t)session->length &&
+           session->slots[done].token == prompt[done])
+        done++;
+    tare_row *rows = TR_NEW(&g->call.arena, tare_row, TR_MIN(count - done, batch), &g->call.err);
+    if (!rows || !report_progress(g, done, count))
+        return false;
+    g->result.reused_tokens = (int32_t)done;
+    tr_session_trim(session, (int32_t)done);
+
+    while (done < count) {
+        size_t size = TR_MIN(count - done, batch);
+        for (size_t i = 0; i < size; i++, done++)
+            rows[i] =
+                (tare_row){session, prompt[done], .logits = done + 1 == count ? g->logits : NULL};
+        if (!tr_step(&g->call, g->model, rows, size) || !report_progress(g, done, count))
+            return false;
+    }
+    return true;
+}
+
+/* Draws one token and passes on its text. Sets the result's `finish` if that ends the answer. */
+static bool write_token(generation *g, tr_buffer *bytes, tare_token *token) {
+    tare_result *result = &g->result;
+    tare_error *err = &g->call.err;
+    if (!tr_sampler_draw(g->sampler, g->logits, token, err))
+        return false;
+    if (tare_token_is_end(g->model, *token)) {
+        result->finish = TARE_FINISH_END;
+        return true;
+    }
+    bool first = result->generated_tokens++ == 0 && g->is_chat, stopped = false;
+    bytes->size = 0;
+    if (!tr_detokenize(g->model->tokenizer, *token, false, first, bytes, err) ||
+        !tr_stream_write(g->stream, tr_buffer_text(bytes), &stopped, err))
+        return false;
+    if (stopped)
+        result->finish = TARE_FINISH_STOP;
+    else if (result->generated_tokens == g->options.max_tokens)
+        result->finish = TARE_FINISH_MAX_TOKENS;
+    else if (g->session->length == g->session->capacity)
+        result->finish = TARE_FINISH_CONTEXT_FULL;
+    return true;
+}
+
+static bool write_answer(generation *g) {
+    tr_buffer bytes = {.arena = &g->call.arena};
+    tare_row row = {.session = g->session, .logits = g->logits};
+    if (g->options.max_tokens == 0)
+        g->result.finish = TARE_FINISH_MAX_TOKENS;
+    while (!g->result.finish) {
+        if (!tr_not_cancelled(&g->session->object.cancelled, &g->call.err) ||
+            !write_token(g, &bytes, &row.token) ||
+            (!g->result.finish && !tr_step(&g->call, g->model, &row, 1)))
+            return false;
+    }
+    return tr_stream_finish(g->stream, &g->call.err);
+}
+
+static double seconds_since(uint64_t start_ns) {
+    return (double)(tr_clock_ns() - start_ns) * 1e-9;
+}
+
+static bool generate(generation *g, const tare_token *prompt, size_t count) {
+    tr_call *call = &g->call;
+    const tare_chat_options *options = &g->options;
+    int32_t vocabulary_size = g->model->info.vocabulary_size;
+    g->result.prompt_tokens = (int32_t)TR_MIN(count, INT32_MAX);
+    if (count > (size_t)g->session->capacity)
+        return TR_FAIL(&call->err, TARE_ERROR_CONTEXT_FULL,
+                       "the prompt has %zu tokens, and the context holds %d", count,
+                       (int)g->session->capacity);
+    if (!TR_REQUIRE(call, prompt && count, "the prompt is empty") ||
+        !tr_tokens_check(call, prompt, count, vocabulary_size) || !open_sampler(g, prompt, count))
+        return false;
+    g->stream = tr_stream_open(&call->arena, options->stops, options->stop_count, options->on_text,
+                               options->user, &call->err);
+    g->logits = g->stream ? TR_NEW(&call->arena, float, (size_t)vocabulary_size, &call->err) : NULL;
+
+    uint64_t start_ns = tr_clock_ns();
+    bool ok = g->logits && read_prompt(g, prompt, count);
+    g->result.prompt_seconds = seconds_since(start_ns);
+    start_ns = tr_clock_ns();
+    ok = ok && write_answer(g);
+    g->result.generate_seconds = seconds_since(start_ns);
+    return ok;
+}
+
+tare_status tare_chat(tare_session *session, const tare_message *messages, size_t count,
+                      const tare_chat_options *options, tare_result *result, tare_error *err) {
+    generation g;
+    tr_tokens prompt = {.arena = &g.call.arena};
+    bool ok = begin(&g, session, options, result) &&
+              tr_prompt_build(&g.call, g.model, messages, count, &g.options, &prompt);
+    g.is_chat = true;
+    return end(&g, ok && generate(&g, prompt.items, prompt.count), err);
+}
+
+tare_status tare_complete(tare_session *session, const tare_token *prompt, size_t count,
+                          const tare_chat_options *options, tare_result *result, tare_error *err) {
+    generation g;
+    bool ok = begin(&g, session, options, result) && generate(&g, prompt, count);
+    return end(&g, ok, err);
+}

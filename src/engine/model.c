@@ -1,0 +1,224 @@
+/* Loads, plans, inspects and closes models. */
+#include "engine/model.h"
+
+#include "program/planner.h"
+
+#define DEFAULT_CONTEXT_TOKENS 8192
+#define DEFAULT_BATCH_ROWS 512
+#define DEFAULT_MOST_LOGIT_ROWS 16
+#define MAX_BATCH_ROWS 65536
+#define MAX_SESSIONS 65536
+
+static void destroy_model(tr_object *object) {
+    tare_model *model = (tare_model *)object;
+    if (model->loaded)
+        model->slot->backend->unload(model->device, model->loaded);
+    if (model->device)
+        tr_device_release(model->runtime, model->slot);
+    tr_arena_release(&model->vocabulary_arena);
+    tr_weights_close(&model->weights);
+    atomic_fetch_sub(&model->runtime->promised_bytes, model->promised_bytes);
+}
+
+static const tr_class model_class = {"model", sizeof(tare_model), NULL, destroy_model};
+
+static bool check_range(tr_call *call, const char *name, int32_t value, int32_t most) {
+    return TR_REQUIRE(call, value >= 0 && value <= most, "%s is %d; it must be from 0 to %d", name,
+                      (int)value, (int)most);
+}
+
+static bool read_options(tr_call *call, const char *path, const tare_model_options *given,
+                         tare_model_options *options) {
+    *options = (tare_model_options)TARE_MODEL_OPTIONS_INIT;
+    return TR_REQUIRE(call, path, "the model's path is NULL") &&
+           tr_struct_read(options, given, "model options", &call->err) &&
+           check_range(call, "context_tokens", options->context_tokens, TR_MAX_CONTEXT_TOKENS) &&
+           check_range(call, "batch_rows", options->batch_rows, MAX_BATCH_ROWS) &&
+           check_range(call, "sessions", options->sessions, MAX_SESSIONS) &&
+           check_range(call, "logit_rows", options->logit_rows, MAX_BATCH_ROWS);
+}
+
+static void fill_defaults(tare_model_options *o, int32_t trained_context_tokens) {
+    if (!o->context_tokens)
+        o->context_tokens = TR_MIN(trained_context_tokens, DEFAULT_CONTEXT_TOKENS);
+    if (!o->sessions)
+        o->sessions = 1;
+    if (!o->batch_rows)
+        o->batch_rows =
+            (int32_t)TR_MIN((int64_t)o->context_tokens * o->sessions, DEFAULT_BATCH_ROWS);
+    if (!o->logit_rows)
+        o->logit_rows = TR_MIN(o->sessions, DEFAULT_MOST_LOGIT_ROWS);
+    o->logit_rows = TR_MIN(o->logit_rows, o->batch_rows);
+}
+
+static bool build_program(tare_model *model, tare_error *err) {
+    tare_model_options *options = &model->options;
+    tr_program *program = &model->graph.program;
+    if (!tr_model_build(&model->graph, &model->object.arena, &model->weights, err))
+        return false;
+    fill_defaults(options, (int32_t)model->graph.trained_context_tokens);
+    return tr_program_plan(program, (uint32_t)options->batch_rows, (uint32_t)options->logit_rows,
+                           &model->object.account, err);
+}
+
+static void fill_info(tare_model *model) {
+    const tr_tokenizer_info *vocabulary = tr_tokenizer_get_info(model->tokenizer);
+    tare_model_info *info = &model->info;
+    *info = (tare_model_info){.architecture = "",
+                              .name = model->advice.name,
+                              .chat_template = model->advice.chat_template,
+                              .vocabulary_size = vocabulary->size,
+                              .start_token = vocabulary->start_token,
+                              .end_token = vocabulary->end_token};
+    if (model->options.vocabulary_only)
+        return;
+    const tr_program *program = &model->graph.program;
+    tr_program_cost cost = tr_program_cost_of(program);
+    info->architecture = model->graph.architecture;
+    info->step_weight_bytes = cost.weight_bytes;
+    info->row_multiplies = cost.multiplies;
+    info->vocabulary_size = (int32_t)program->values[program->logits].width;
+    info->embedding_size = (int32_t)program->values[program->embeddings].width;
+    info->layers = (int32_t)model->graph.layers;
+    info->trained_context_tokens = (int32_t)model->graph.trained_context_tokens;
+    info->context_tokens = model->options.context_tokens;
+    info->batch_rows = model->options.batch_rows;
+    for (size_t i = 0; i < model->weights.tensor_count; i++) {
+        const tr_tensor *tensor = &model->weights.tensors[i];
+        const tr_type_info *type = tr_type_info_of(tensor->type);
+        info->parameters += tensor->bytes / type->block_bytes * type->block_weights;
+        info->weight_bytes += tensor->bytes;
+    }
+}
+
+typedef struct reading {
+    tr_call *call;
+    const tare_model_options *options;
+} reading;
+
+static bool report_reading(void *user, uint64_t done, uint64_t total) {
+    const reading *r = user;
+    return !atomic_load(&r->call->object->cancelled) &&
+           (!r->options->on_progress || r->options->on_progress(r->options->user, done, total));
+}
+
+/* Does all of loading that the headers alone decide. The caller closes `*opened` on failure too. */
+static bool describe(tr_call *call, const char *path, const tare_model_options *options, bool copy,
+                     tare_model **opened) {
+    tare_model *model = *opened = tr_object_open(call, &model_class);
+    if (!model)
+        return false;
+    tr_account *account = &model->object.account;
+    model->runtime = (tare_runtime *)call->object;
+    model->slot = &model->runtime->cpu;
+    model->options = *options;
+    model->vocabulary_arena = tr_arena_make(account, TARE_FOR_VOCABULARY);
+
+    reading progress = {call, options};
+    tr_weights_options files = {copy, options->vocabulary_only, report_reading, &progress};
+    if (!tr_weights_open(&model->weights, account, path, &files, &call->err) ||
+        (!options->vocabulary_only && !build_program(model, &call->err)))
+        return false;
+    model->tokenizer = tr_tokenizer_open(&model->vocabulary_arena, &model->weights, &call->err);
+    if (!model->tokenizer ||
+        !tr_advice_read(&model->advice, &model->object.arena, &model->weights, &call->err))
+        return false;
+    fill_info(model);
+    return true;
+}
+
+static bool make_plan(tr_call *call, const char *path, const tare_model_options *options,
+                      tare_plan *plan) {
+    tare_model *model;
+    bool ok = describe(call, path, options, false, &model);
+    if (ok)
+        *plan = tr_plan_model(model, options->copy_weights);
+    tare_model_close(model);
+    return ok;
+}
+
+static bool check_fit(tr_call *call, const char *path, const tare_plan *plan) {
+    return plan->fits || tr_plan_refuse(path, plan->memory.peak_private_bytes,
+                                        plan->available_bytes, plan->context_tokens, &call->err);
+}
+
+/* A copy is refused before it is made. A file that cannot be mapped gets no such warning. */
+static bool check_copy_fits(tr_call *call, const char *path, const tare_model_options *options) {
+    tare_plan plan;
+    return make_plan(call, path, options, &plan) ? check_fit(call, path, &plan)
+                                                 : call->err.status == TARE_ERROR_FILE;
+}
+
+static bool wake(tr_call *call, tare_model *model) {
+    tare_plan plan = tr_plan_model(model, false);
+    if (!check_fit(call, model->weights.path, &plan))
+        return false;
+    model->promised_bytes =
+        plan.memory.total.private_bytes - plan.session_bytes * (uint64_t)model->options.sessions;
+    atomic_fetch_add(&model->runtime->promised_bytes, model->promised_bytes);
+
+    model->device = tr_device_acquire(model->runtime, model->slot, &call->err);
+    if (model->device)
+        model->loaded =
+            model->slot->backend->load(model->device, &model->object.account, &model->graph.program,
+                                       model->weights.files, &model->signals, &call->err);
+    return model->loaded != 0;
+}
+
+tare_model *tare_model_load(tare_runtime *runtime, const char *path,
+                            const tare_model_options *given, tare_error *err) {
+    tr_call call;
+    tare_model_options options;
+    tare_model *model = NULL;
+    bool ok = tr_call_begin(&call, runtime) && read_options(&call, path, given, &options) &&
+              (!options.copy_weights || check_copy_fits(&call, path, &options)) &&
+              describe(&call, path, &options, options.copy_weights, &model) &&
+              (options.vocabulary_only || wake(&call, model));
+    return tr_call_end_opening(&call, model, ok, err);
+}
+
+void tare_model_close(tare_model *model) {
+    tr_object_close((tr_object *)model);
+}
+
+tare_status tare_model_plan(tare_runtime *runtime, const char *path,
+                            const tare_model_options *given, tare_plan *plan, tare_error *err) {
+    tr_call call;
+    tare_model_options options;
+    tare_plan full = TARE_PLAN_INIT;
+    bool ok = tr_call_begin(&call, runtime) && read_options(&call, path, given, &options) &&
+              TR_REQUIRE(&call, plan, "the plan is NULL") &&
+              tr_struct_read(&full, plan, "plan", &call.err) &&
+              make_plan(&call, path, &options, &full);
+    if (ok)
+        tr_struct_write(plan, &full);
+    return tr_call_end(&call, ok, err);
+}
+
+tare_status tare_model_inspect(tare_runtime *runtime, const char *path, tare_text_fn *on_text,
+                               void *user, tare_error *err) {
+    tr_call call;
+    tr_weights weights = {0};
+    tr_buffer json = {.arena = &call.arena};
+    bool ok = tr_call_begin(&call, runtime) &&
+              TR_REQUIRE(&call, path && on_text, "the path or the callback is NULL") &&
+              tr_weights_open(&weights, &runtime->object.account, path, &(tr_weights_options){0},
+                              &call.err) &&
+              tr_weights_describe(&weights, &json, &call.err);
+    tr_weights_close(&weights);
+    ok = ok &&
+         (on_text(user, json.data, json.size) || TR_FAIL(&call.err, TARE_CANCELLED, "cancelled"));
+    return tr_call_end(&call, ok, err);
+}
+
+const tare_model_info *tare_model_get_info(const tare_model *model) {
+    return model ? &model->info : NULL;
+}
+
+tare_memory tare_model_memory(const tare_model *model) {
+    return model ? tr_account_report(&model->object.account) : (tare_memory){0};
+}
+
+bool tr_model_call_begin(tr_call *call, tare_model *model) {
+    return tr_call_begin(call, model) && tr_weights_check(&model->weights, &call->err);
+}

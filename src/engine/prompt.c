@@ -1,0 +1,182 @@
+/* Gives a chat template the variables that transformers gives it. All that came from a user is
+ * guarded first, so that only the template itself can spell a control token. */
+#include "engine/prompt.h"
+
+#include "base/unicode.h"
+#include "text/template.h"
+
+#define MAX_MESSAGES (1 << 20)
+
+typedef struct composer {
+    tr_arena arena;
+    const tr_tokenizer *tokenizer;
+    tare_error *err;
+} composer;
+
+static tr_json flag(bool value) {
+    return (tr_json){.kind = TR_JSON_BOOL, .boolean = value};
+}
+
+static void put(tr_json *object, const char *key, tr_json value) {
+    object->members[object->count++] = (tr_json_member){tr_json_string(tr_text_of(key)), value};
+}
+
+static void put_all(tr_json *object, const tr_json *from) {
+    for (size_t i = 0; from && i < from->count; i++)
+        object->members[object->count++] = from->members[i];
+}
+
+static bool make_object(composer *c, size_t room, tr_json *object) {
+    *object = (tr_json){.kind = TR_JSON_OBJECT};
+    object->members = TR_NEW(&c->arena, tr_json_member, room, c->err);
+    return object->members != NULL;
+}
+
+static bool guard(composer *c, tr_json *value) {
+    bool ok = true;
+    if (value->kind == TR_JSON_STRING) {
+        tr_text guarded;
+        ok = tr_tokenizer_guard(c->tokenizer, &c->arena, tr_json_text(value), &guarded, c->err);
+        *value = ok ? tr_json_string(guarded) : *value;
+    }
+    for (size_t i = 0; ok && value->kind == TR_JSON_ARRAY && i < value->count; i++)
+        ok = guard(c, &value->items[i]);
+    for (size_t i = 0; ok && value->kind == TR_JSON_OBJECT && i < value->count; i++)
+        ok = guard(c, &value->members[i].key) && guard(c, &value->members[i].value);
+    return ok;
+}
+
+/* With no source, the value is NULL. */
+static bool parse(tr_arena *arena, const char *source, tr_json_kind kind, const char *name,
+                  tr_json **value, tare_error *err) {
+    *value = source ? tr_json_parse(arena, tr_text_of(source), err) : NULL;
+    if (source && !*value)
+        return TR_FAIL_IN(err, "%s", name);
+    return !source || (*value)->kind == kind ||
+           TR_FAIL(err, TARE_ERROR_ARGUMENT, "%s must be a JSON %s", name,
+                   kind == TR_JSON_ARRAY ? "array" : "object");
+}
+
+static bool put_text(composer *c, tr_json *object, const char *key, const char *string) {
+    tr_text text = tr_text_of(string);
+    if (text.size > TR_JSON_MAX_BYTES)
+        return TR_FAIL(c->err, TARE_ERROR_LIMIT, "its %s has %zu bytes, past the limit of %zu", key,
+                       text.size, TR_JSON_MAX_BYTES);
+    put(object, key, tr_json_string(text));
+    return tr_utf8_check(text, key, c->err);
+}
+
+static bool make_message(composer *c, const tare_message *message, tr_json *object) {
+    tr_json *fields;
+    if (!message->role || message->reserved[0] || message->reserved[1])
+        return TR_FAIL(c->err, TARE_ERROR_ARGUMENT,
+                       "it has no role, or its reserved fields are set");
+    if (!parse(&c->arena, message->fields_json, TR_JSON_OBJECT, "fields_json", &fields, c->err) ||
+        !make_object(c, 2 + (fields ? fields->count : 0), object) ||
+        !put_text(c, object, "role", message->role) ||
+        !put_text(c, object, "content", message->text ? message->text : ""))
+        return false;
+    put_all(object, fields);
+    return guard(c, object);
+}
+
+static bool make_messages(composer *c, const tare_message *messages, size_t count, tr_json *list) {
+    if (count > MAX_MESSAGES)
+        return TR_FAIL(c->err, TARE_ERROR_LIMIT, "%zu messages are past the limit of %d", count,
+                       MAX_MESSAGES);
+    *list = (tr_json){.kind = TR_JSON_ARRAY, .count = (uint32_t)count};
+    list->items = TR_NEW(&c->arena, tr_json, count, c->err);
+    for (size_t i = 0; list->items && i < count; i++)
+        if (!make_message(c, &messages[i], &list->items[i]))
+            return TR_FAIL_IN(c->err, "message %zu", i);
+    return list->items != NULL;
+}
+
+static bool make_variables(composer *c, tr_json messages, const tare_chat_options *options,
+                           tr_json *variables) {
+    const tr_json *tokens = tr_tokenizer_get_info(c->tokenizer)->template_tokens;
+    const tr_json none = {.kind = TR_JSON_NULL};
+    tr_json *tools, *extra;
+    if (!parse(&c->arena, options->tools_json, TR_JSON_ARRAY, "tools_json", &tools, c->err) ||
+        !parse(&c->arena, options->variables_json, TR_JSON_OBJECT, "variables_json", &extra,
+               c->err) ||
+        (tools && !guard(c, tools)) ||
+        !make_object(c, 5 + tokens->count + (extra ? extra->count : 0), variables))
+        return false;
+    for (size_t i = 0; extra && i < extra->count; i++) {
+        tr_json_member *member = &extra->members[i];
+        bool names_token = tr_text_ends_with(tr_json_text(&member->key), tr_text_of("_token"));
+        if (!names_token && !guard(c, &member->value))
+            return false;
+    }
+    put_all(variables, tokens);
+    put(variables, "messages", messages);
+    put(variables, "tools", tools ? *tools : none);
+    put(variables, "documents", none);
+    put(variables, "add_generation_prompt", flag(true));
+    if (options->thinking != TARE_THINKING_AUTO)
+        put(variables, "enable_thinking", flag(options->thinking == TARE_THINKING_ON));
+    put_all(variables, extra);
+    return true;
+}
+
+/* Some templates open a thought whatever they are told. */
+static bool close_open_thought(tr_buffer *text, tare_error *err) {
+    tr_text rest = tr_buffer_text(text);
+    while (rest.size && rest.data[rest.size - 1] == '\n')
+        rest.size--;
+    return !tr_text_ends_with(rest, tr_text_of("<think>")) ||
+           tr_buffer_append(text, tr_text_of("\n</think>\n\n"), err);
+}
+
+static const char *choose_template(const tare_model *model, const tare_chat_options *options) {
+    if (options->chat_template)
+        return options->chat_template;
+    const tr_advice *advice = &model->advice;
+    return options->tools_json && advice->tool_template ? advice->tool_template
+                                                        : advice->chat_template;
+}
+
+bool tr_prompt_build(tr_call *call, const tare_model *model, const tare_message *messages,
+                     size_t count, const tare_chat_options *options, tr_tokens *prompt) {
+    const char *source = choose_template(model, options);
+    if (!TR_REQUIRE(call, messages && count, "there are no messages") ||
+        !TR_REQUIRE(call, (unsigned)options->thinking <= TARE_THINKING_OFF,
+                    "thinking is not a tare_thinking"))
+        return false;
+    if (!source)
+        return TR_FAIL(&call->err, TARE_ERROR_TEMPLATE,
+                       "%s has no chat template; supply one, or complete raw text",
+                       model->weights.path);
+
+    const atomic_bool *cancelled = &call->object->cancelled;
+    composer c = {tr_arena_make(call->arena.account, TARE_FOR_TEXT), model->tokenizer, &call->err};
+    tr_buffer text = {.arena = &c.arena};
+    tr_json list, variables;
+    bool ok =
+        make_messages(&c, messages, count, &list) &&
+        make_variables(&c, list, options, &variables) &&
+        tr_template_render(tr_text_of(source), &variables, cancelled, &text, c.err) &&
+        (options->thinking != TARE_THINKING_OFF || close_open_thought(&text, c.err)) &&
+        tr_tokenize(model->tokenizer, tr_buffer_text(&text),
+                    TARE_TOKENIZE_PARSE_SPECIAL | TR_TOKENIZE_GUARDED, cancelled, prompt, c.err);
+    tr_arena_release(&c.arena);
+    return ok;
+}
+
+tare_status tare_template_render(tare_runtime *runtime, const char *source,
+                                 const char *variables_json, tare_text_fn *on_text, void *user,
+                                 tare_error *err) {
+    tr_call call;
+    tr_json *variables;
+    tr_buffer text = {.arena = &call.arena};
+    bool ok = tr_call_begin(&call, runtime) &&
+              TR_REQUIRE(&call, source && on_text, "the template or the callback is NULL") &&
+              parse(&call.arena, variables_json ? variables_json : "{}", TR_JSON_OBJECT,
+                    "the variables", &variables, &call.err) &&
+              tr_template_render(tr_text_of(source), variables, &runtime->object.cancelled, &text,
+                                 &call.err) &&
+              (!text.size || on_text(user, text.data, text.size) ||
+               TR_FAIL(&call.err, TARE_CANCELLED, "cancelled"));
+    return tr_call_end(&call, ok, err);
+}

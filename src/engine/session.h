@@ -1,0 +1,35 @@
+/* A session: one conversation's cache, and the step that extends it. */
+#ifndef TR_ENGINE_SESSION_H
+#define TR_ENGINE_SESSION_H
+
+#include "engine/model.h"
+
+typedef struct tr_slot {
+    tare_token token; /* TARE_NO_TOKEN unless a plain token at its natural position */
+    int32_t next_position;
+} tr_slot;
+
+struct tare_session {
+    tr_object object;
+    tare_model *model;
+    tr_handle cache;
+    tr_region slot_memory;
+    tr_slot *slots;
+    int32_t capacity;
+    _Atomic int32_t length;
+    int32_t pending;         /* rows that the step in hand adds; 0 between steps */
+    _Atomic uint64_t ticket; /* of the last step that it joined */
+    uint64_t promised_bytes;
+};
+
+/* Begins a call on the session, claims it, and checks the model's files. */
+bool tr_session_call_begin(tr_call *call, tare_session *session);
+
+/* Makes the cache as large as `length` slots need. Shrinking cannot fail. */
+bool tr_session_fit(tare_session *session, int32_t length, tare_error *err);
+void tr_session_trim(tare_session *session, int32_t length);
+
+/* step.c. The call has claimed the rows' sessions, and there are 1 to batch_rows rows. */
+bool tr_step(tr_call *call, tare_model *model, const tare_row *rows, size_t count);
+
+#endif
