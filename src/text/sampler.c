@@ -53,7 +53,8 @@ struct tr_sampler {
     uint64_t *peaks; /* by block: a key that none of its tokens passes */
     float top;       /* the highest logit */
     uint64_t cut;
-    const uint64_t *listed; /* keys that include every survivor's, or NULL */
+    bool is_listed; /* walks read `listed` in place of the logits */
+    const uint64_t *listed;
     size_t listed_count;
     uint64_t list[LIST_KEYS];
     bucket buckets[BUCKETS];
@@ -105,7 +106,7 @@ static bool check_settings(const tare_sampling *s, int32_t vocabulary_size, tare
 }
 
 static uint64_t bit_of(tare_token token) {
-    return (uint64_t)1 << token % BLOCK;
+    return (uint64_t)1 << (uint32_t)token % BLOCK;
 }
 
 /* The slot that holds the token, or the empty one for it. */
@@ -169,8 +170,9 @@ tr_sampler *tr_sampler_open(tr_arena *arena, int32_t vocabulary_size, const tare
     s->random_state = settings->seed == TARE_RANDOM_SEED ? tr_random_seed() : settings->seed;
     s->marks = TR_NEW(arena, block_marks, s->block_count, err);
     s->peaks = s->marks ? TR_NEW(arena, uint64_t, s->block_count, err) : NULL;
-    return s->peaks && copy_biases(s, arena, settings, err) && open_penalties(s, arena, err) ? s
-                                                                                             : NULL;
+    if (!s->peaks || !copy_biases(s, arena, settings, err) || !open_penalties(s, arena, err))
+        return NULL;
+    return s;
 }
 
 /* ---- Biases and penalties ---- */
@@ -284,9 +286,15 @@ typedef struct walk {
     size_t count;
 } walk;
 
+static void walk_over(tr_sampler *s, const uint64_t *keys, size_t count) {
+    s->is_listed = true;
+    s->listed = keys;
+    s->listed_count = count;
+}
+
 static bool next_keys(const tr_sampler *s, walk *w) {
     size_t count = 0;
-    if (s->listed) {
+    if (s->is_listed) {
         for (; w->next < s->listed_count && count < BLOCK; w->next++) {
             w->keys[count] = s->listed[w->next];
             count += w->keys[count] >= w->from;
@@ -324,8 +332,7 @@ static void list_survivors_if_few(tr_sampler *s) {
             return;
         memcpy(s->list + count, w.keys, w.count * sizeof *w.keys);
     }
-    s->listed = s->list;
-    s->listed_count = count;
+    walk_over(s, s->list, count);
 }
 
 /* In proportion to the token's probability. */
@@ -384,10 +391,9 @@ static void apply_top_k(tr_sampler *s) {
         return;
 
     /* The k blocks with the highest peaks hold k tokens, so none below those peaks survives. */
-    s->listed = s->peaks;
-    s->listed_count = s->block_count;
+    walk_over(s, s->peaks, s->block_count);
     raise_cut(s, lowest_key_of(logit_of(find_cut(s, (double)k, BY_COUNT))));
-    s->listed = NULL;
+    s->is_listed = false;
 
     list_survivors_if_few(s);
     raise_cut(s, find_cut(s, (double)k, BY_COUNT));
@@ -440,7 +446,7 @@ static tare_token pick(tr_sampler *s) {
 bool tr_sampler_draw(tr_sampler *s, const float *logits, tare_token *token, tare_error *err) {
     uint64_t highest;
     s->logits = logits;
-    s->listed = NULL;
+    s->is_listed = false;
     if (!find_peaks(s, &highest))
         return TR_FAIL(err, TARE_ERROR_FORMAT,
                        "the logits hold NaN; the model's weights may be damaged");

@@ -34,8 +34,8 @@ typedef struct tr_tokens {
 #define TR_GUARD_BYTE '\xff'
 #define TR_TOKENIZE_GUARDED 0x100
 
-/* Gives valid UTF-8 `text` with a guard in every spelling of a control token. The result is `text`
- * itself if it has none. */
+/* Gives valid UTF-8 `text` with a guard in every spelling of a control token, and in one that its
+ * end cuts short. The result is `text` itself if it has none. */
 bool tr_tokenizer_guard(const tr_tokenizer *tokenizer, tr_arena *arena, tr_text text,
                         tr_text *guarded, tare_error *err);
 

@@ -199,6 +199,12 @@ def test_guarded_text_tokenizes_as_plain_text(tool, tmp_path):
     assert tool.ids(model, prompts, PARSE_SPECIAL | GUARDED) == expected
 
 
+def test_two_guarded_texts_cannot_spell_a_control_token(tool, tmp_path):
+    model, spelling = write(tmp_path, "qwen2"), "<|im_end|>"
+    prompts = [f"\x01{spelling[:i]}\x01\x01{spelling[i:]}\x01" for i in range(len(spelling))]
+    assert tool.ids(model, prompts, PARSE_SPECIAL | GUARDED) == tool.ids(model, [spelling]) * 10
+
+
 def test_merges_never_make_a_control_token(tool, tmp_path):
     metadata = v.byte_level_metadata(byte_level("llama-bpe"), "llama-bpe")
     token = metadata["tokens"].index("the")

@@ -8,6 +8,7 @@ typedef struct tr_added_node {
     uint32_t child, sibling;
     tr_added_token ends; /* the token whose spelling ends here, if any */
     uint8_t byte;
+    bool leads_to_control;
 } node;
 
 /* The node that `byte` leads to from `parent`, which is 0 at the start of a spelling. */
@@ -46,6 +47,7 @@ bool tr_added_insert(tr_added *added, tr_arena *arena, tr_text spelling, tr_adde
             nodes[next] = (node){.sibling = *first, .ends.token = TARE_NO_TOKEN, .byte = byte};
             *first = next;
         }
+        nodes[next].leads_to_control |= token.control;
         at = next;
     }
     nodes[at].ends = token;
@@ -85,12 +87,14 @@ size_t tr_added_match(const tr_added *added, tr_text text, unsigned flags, tr_ad
     return longest;
 }
 
-bool tr_added_starts_with_control(const tr_added *added, tr_text text) {
+bool tr_added_may_start_control(const tr_added *added, tr_text text, size_t open_size) {
     uint32_t at = 0;
-    for (size_t i = 0; i < text.size; i++) {
-        at = follow(added, at, text.data[i]);
-        if (!at || added->nodes[at].ends.control)
-            return at != 0;
+    for (size_t size = 0; size < text.size;) {
+        at = follow(added, at, text.data[size++]);
+        if (!at || !added->nodes[at].leads_to_control)
+            return false;
+        if (added->nodes[at].ends.control || size == open_size)
+            return true;
     }
     return false;
 }

@@ -31,6 +31,7 @@ bool tr_added_insert(tr_added *added, tr_arena *arena, tr_text spelling, tr_adde
  * tr_tokenize's. */
 size_t tr_added_match(const tr_added *added, tr_text text, unsigned flags, tr_added_token *found);
 
-bool tr_added_starts_with_control(const tr_added *added, tr_text text);
+/* Whether `text` starts with a control token, or its first `open_size` bytes, if any, begin one. */
+bool tr_added_may_start_control(const tr_added *added, tr_text text, size_t open_size);
 
 #endif

@@ -176,23 +176,6 @@ static bool encode_stretch(encoder *e, tr_text text, bool starts_text) {
 
 /* ---- Added tokens ---- */
 
-/* The size of the white space character at `at`, or 0. */
-static size_t space_at(tr_text text, size_t at) {
-    uint32_t character;
-    size_t length = tr_utf8_decode(text.data + at, text.size - at, &character);
-    return length && tr_is_white_space(character) ? length : 0;
-}
-
-static tr_text without_trailing_space(tr_text text) {
-    for (size_t length = 1; length <= TR_MIN(text.size, 3); length++) {
-        if (space_at(text, text.size - length) == length) {
-            text.size -= length;
-            length = 0;
-        }
-    }
-    return text;
-}
-
 static bool encode_text(encoder *e, tr_text text) {
     size_t start = 0;
     for (size_t at = 0; at < text.size;) {
@@ -206,13 +189,13 @@ static bool encode_text(encoder *e, tr_text text) {
             continue;
         }
         tr_text before = {text.data + start, at - start};
-        if (!encode_stretch(e, added.strip_left ? without_trailing_space(before) : before,
+        if (!encode_stretch(e, added.strip_left ? tr_without_trailing_space(before) : before,
                             !start) ||
             !emit(e, added.token))
             return false;
         at += size;
-        while (added.strip_right && space_at(text, at))
-            at += space_at(text, at);
+        while (added.strip_right && tr_space_at(text, at))
+            at += tr_space_at(text, at);
         start = at;
     }
     return start == text.size ||

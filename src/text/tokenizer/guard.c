@@ -8,10 +8,13 @@ bool tr_tokenizer_guard(const tr_tokenizer *tokenizer, tr_arena *arena, tr_text 
     tr_buffer out = {.arena = arena};
     size_t copied = 0;
 
+    /* A template may trim this text and put another after it, which could finish a spelling. */
+    size_t trimmed = tr_without_trailing_space(text).size;
+
     /* Every position is tried, so a spelling that starts inside another gets its own guard. */
     for (size_t at = 0; at < text.size; at++) {
         tr_text rest = {text.data + at, text.size - at};
-        if (!tr_added_starts_with_control(&tokenizer->added, rest))
+        if (!tr_added_may_start_control(&tokenizer->added, rest, trimmed - TR_MIN(at, trimmed)))
             continue;
         uint32_t first;
         size_t end = at + tr_utf8_decode(rest.data, rest.size, &first);

@@ -4,6 +4,7 @@
 #include <pcre2.h>
 
 #include "base/error.h"
+#include "base/unicode.h"
 
 /* These spell the patterns exactly as the models' tokenizer.json files do. */
 #define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -83,10 +84,29 @@ const tr_pre_tokenizer *tr_pre_tokenizer_with_pattern(tr_text pattern) {
     "\\t-\\r \\x{85}\\x{a0}\\x{1680}\\x{2000}-\\x{200a}\\x{2028}\\x{2029}\\x{202f}\\x{205f}"       \
     "\\x{3000}"
 
-bool tr_is_white_space(uint32_t c) {
+static bool is_white_space(uint32_t c) {
     return (c >= '\t' && c <= '\r') || c == ' ' || c == 0x85 || c == 0xa0 || c == 0x1680 ||
            (c >= 0x2000 && c <= 0x200a) || c == 0x2028 || c == 0x2029 || c == 0x202f ||
            c == 0x205f || c == 0x3000;
+}
+
+size_t tr_space_at(tr_text text, size_t at) {
+    uint32_t character;
+    size_t length = tr_utf8_decode(text.data + at, text.size - at, &character);
+    return length && is_white_space(character) ? length : 0;
+}
+
+static size_t last_space_size(tr_text text) {
+    for (size_t length = 1; length <= TR_MIN(text.size, 3); length++)
+        if (tr_space_at(text, text.size - length) == length)
+            return length;
+    return 0;
+}
+
+tr_text tr_without_trailing_space(tr_text text) {
+    while (last_space_size(text))
+        text.size -= last_space_size(text);
+    return text;
 }
 
 static bool spell_out_spaces(const char *pattern, tr_buffer *out, tare_error *err) {

@@ -21,7 +21,9 @@ typedef struct tr_pre_tokenizer {
 const tr_pre_tokenizer *tr_pre_tokenizer_named(tr_text name);
 const tr_pre_tokenizer *tr_pre_tokenizer_with_pattern(tr_text pattern);
 
-bool tr_is_white_space(uint32_t character);
+/* The size of the white space character at `at`, or 0. */
+size_t tr_space_at(tr_text text, size_t at);
+tr_text tr_without_trailing_space(tr_text text);
 
 typedef struct tr_pattern tr_pattern; /* never changes, so threads share it */
 typedef struct tr_splitter tr_splitter;
