@@ -68,7 +68,7 @@ static void assert_consistent(const tr_weights *weights, tr_gguf_header header) 
 static tare_status read_bytes(tr_container container, const uint8_t *bytes, size_t size) {
     tr_account account;
     tr_account_init_root(&account, NULL);
-    account.limit_bytes = TR_MIB; /* no count in so small a header may ask for more */
+    account.limit_bytes = TR_MIB + 8 * size; /* memory must follow the size, not a count */
     tr_file file = {.path = "sample", .data = bytes, .size = size};
     tr_weights weights = {
         .arena = tr_arena_make(&account, TARE_FOR_STRUCTURE), .files = &file, .file_count = 1};
