@@ -216,8 +216,10 @@ static bool time_first_token(rig *r, app_context *app, const model_settings *set
 static bool measure_first_token(rig *r, app_context *app, const model_settings *settings,
                                 uint64_t *samples_ns, tare_error *err) {
     bool ok = !r->test->warms_up || time_first_token(r, app, settings, &samples_ns[0], err);
-    for (int32_t i = 0; ok && i < r->test->repetitions; i++)
-        ok = time_first_token(r, app, settings, &samples_ns[i], err);
+    int32_t done = 0;
+    do {
+        ok = ok && time_first_token(r, app, settings, &samples_ns[done], err);
+    } while (ok && ++done < r->test->repetitions);
     return ok;
 }
 
