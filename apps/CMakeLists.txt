@@ -1,7 +1,4 @@
 # The command line, and the example.
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/engine)
-    return() # nothing implements tare.h
-endif()
 pkg_check_modules(TARE_EDIT REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB app_sources CONFIGURE_DEPENDS */*.c)
