@@ -18,7 +18,8 @@ bool tr_template_render(tr_text source, const tr_json *given, const atomic_bool 
                .line = 1,
                .variables = &names};
     names.given = tr_jinja_from_json(&j, given).dict;
-    const node *statements = tr_jinja_parse(&j, source);
+    node *statements = tr_jinja_parse(&j, source);
+    tr_jinja_shadow_names(&j, &statements);
     if (tr_jinja_open_scope(&j, (scope_id){0}))
         tr_jinja_execute(&j, statements);
     bool ok = !j.failed && tr_buffer_append(out, tr_buffer_text(&j.text), err);

@@ -23,7 +23,7 @@ static value find_attribute(jinja *j, value v, tr_text name) {
         return make_undefined(name);
     if (method)
         return tr_jinja_bind(j, method, v);
-    if (v.kind == V_NAMESPACE && !tr_text_starts_with(name, tr_text_of("_")))
+    if (v.kind == V_NAMESPACE)
         return entry(j, v.dict, make_string(name));
     return v.kind == V_LOOP ? tr_jinja_loop_attribute(j, v.loop, name) : NOTHING;
 }
@@ -37,6 +37,13 @@ value tr_jinja_attribute(jinja *j, value v, tr_text name) {
     if (found.kind == V_ABSENT && v.kind == V_DICT)
         found = entry(j, v.dict, make_string(name));
     return or_undefined(found, name);
+}
+
+bool tr_jinja_check_namespace_key(jinja *j, value key) {
+    if (key.kind == V_STRING && tr_text_starts_with(text_of(key), tr_text_of("_")))
+        tr_jinja_fail(j, "a namespace cannot hold '%.*s', which starts with _; rename it",
+                      TR_QUOTE(text_of(key)));
+    return !j->failed;
 }
 
 static bool has_positions(value v) {

@@ -7,10 +7,10 @@ void tr_jinja_assign(jinja *j, const node *target, value v) {
         tr_jinja_define(j, text_of(target->constant), v);
     } else if (target->kind == N_ATTRIBUTE) {
         value owner = tr_jinja_evaluate(j, target->a);
-        if (owner.kind == V_NAMESPACE)
-            tr_jinja_store(j, owner.dict, target->constant, v);
-        else
+        if (owner.kind != V_NAMESPACE)
             tr_jinja_mismatch(j, "setting an attribute", "a namespace", owner);
+        if (tr_jinja_check_namespace_key(j, target->constant))
+            tr_jinja_store(j, owner.dict, target->constant, v);
     } else if (tr_jinja_enter(j)) {
         value sequence = tr_jinja_iterate(j, v);
         size_t count = 0;
@@ -27,7 +27,7 @@ void tr_jinja_assign(jinja *j, const node *target, value v) {
 static void execute_if(jinja *j, const node *n) {
     while (!tr_jinja_is_true(tr_jinja_evaluate(j, n->a))) {
         n = n->c;
-        if (!n || n->kind != N_IF || n->next) { /* anything but an elif */
+        if (!is_elif(n)) {
             tr_jinja_execute(j, n);
             return;
         }

@@ -172,7 +172,13 @@ static value apply_named(jinja *j, const call *c, size_t position, value item,
     tr_text name = tr_jinja_need_string(j, c->name, args->items[position]);
     const builtin *b = find(name);
     arguments rest = {args->items + position + 1, args->count - position - 1, args->named};
-    return b ? tr_jinja_apply(j, b, item, &rest) : tr_jinja_unknown_filter(j, j->line, name);
+    if (!b)
+        return tr_jinja_unknown_filter(j, j->line, name);
+    if (!tr_jinja_enter(j)) /* these frames are large enough to count twice */
+        return NOTHING;
+    value result = tr_jinja_apply(j, b, item, &rest);
+    leave(j);
+    return result;
 }
 
 static value named_argument(jinja *j, const call *c, const char *name) {

@@ -42,6 +42,8 @@ static value global_dict(jinja *j, const call *c) {
         if (args->named)
             store_pairs(j, result.dict, named);
     }
+    for (size_t i = 0; c->variant == V_NAMESPACE && !j->failed && i < result.dict->count; i++)
+        tr_jinja_check_namespace_key(j, result.dict->pairs[2 * i]);
     result.kind = (uint8_t)c->variant;
     return result;
 }

@@ -35,6 +35,9 @@ void tr_jinja_close_scope(jinja *j);
 void tr_jinja_define(jinja *j, tr_text name, value v);
 value tr_jinja_resolve(jinja *j, tr_text name);
 
+/* shadow.c */
+void tr_jinja_shadow_names(jinja *j, node **statements);
+
 /* evaluate.c */
 value tr_jinja_evaluate(jinja *j, const node *n);
 

@@ -91,19 +91,22 @@ static tr_text read_raw(lexer *l, size_t closer) {
             return text;
         }
     }
-    tr_jinja_fail(l->j, "this raw block has no endraw");
+    if (l->at < l->source.size) /* Jinja ignores an opener at the very end */
+        tr_jinja_fail(l->j, "this raw block has no endraw");
     return tr_text_of("");
 }
 
 static void skip_comment(lexer *l) {
-    for (size_t at = opener_end(l, l->at); at < l->source.size; at++) {
+    move_to(l, opener_end(l, l->at));
+    for (size_t at = l->at; at < l->source.size; at++) {
         size_t end = match_closer(l, at, "#}");
         if (end) {
             move_to(l, end);
             return;
         }
     }
-    tr_jinja_fail(l->j, "this comment has no #}");
+    if (l->at < l->source.size)
+        tr_jinja_fail(l->j, "this comment has no #}");
 }
 
 /* An empty T_TEXT stands for a comment or for swallowed white space. */

@@ -36,7 +36,8 @@ static value loop_item(jinja *j, loop *l, size_t index) {
 }
 
 static void run(jinja *j, const node *statement, scope_id home, value iterable, size_t depth) {
-    loop *l = JINJA_NEW(j, loop, 1);
+    bool visible = statement->variant & USES_LOOP; /* and so might outlive this call */
+    loop local, *l = visible ? JINJA_NEW(j, loop, 1) : &local;
     if (!l)
         return;
     *l = (loop){.statement = statement, .home = home, .depth = depth};
@@ -47,7 +48,8 @@ static void run(jinja *j, const node *statement, scope_id home, value iterable, 
         if (item.kind == V_ABSENT || !tr_jinja_open_scope(j, home))
             break;
         l->index = i;
-        tr_jinja_define(j, tr_text_of("loop"), (value){.kind = V_LOOP, .loop = l});
+        if (visible)
+            tr_jinja_define(j, tr_text_of("loop"), (value){.kind = V_LOOP, .loop = l});
         tr_jinja_assign(j, statement->a->a, item);
         tr_jinja_execute(j, statement->b);
         tr_jinja_close_scope(j);

@@ -98,6 +98,7 @@ static node *parse_word(parser *p) {
     p->uses |= is_at(p, "varargs")  ? USES_VARARGS
                : is_at(p, "kwargs") ? USES_KWARGS
                : is_at(p, "caller") ? USES_CALLER
+               : is_at(p, "loop")   ? USES_LOOP
                                     : 0;
     return tr_jinja_parse_name(p, N_NAME, NULL);
 }

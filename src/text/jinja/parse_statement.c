@@ -37,6 +37,14 @@ static node *parse_scope(parser *p, bool in_loop) {
     return check_filters(p, statements, unknown);
 }
 
+static void parse_body_noting_uses(parser *p, node *n) {
+    unsigned outer_uses = p->uses;
+    p->uses = 0;
+    n->b = parse_scope(p, n->kind == N_FOR);
+    n->variant = (uint8_t)p->uses;
+    p->uses |= outer_uses;
+}
+
 static node *parse_target(parser *p) {
     if (!tr_jinja_accept(p, "(")) {
         node *name = tr_jinja_parse_name(p, N_NAME, NULL);
@@ -73,7 +81,7 @@ static node *parse_for(parser *p) {
     each->b = tr_jinja_parse_tuple(p, tr_jinja_parse_or);
     each->c = tr_jinja_accept(p, "if") ? tr_jinja_parse_expression(p) : NULL;
     each->variant = tr_jinja_accept(p, "recursive");
-    n->b = parse_scope(p, true);
+    parse_body_noting_uses(p, n);
     if (tr_jinja_accept(p, "else"))
         n->c = parse_scope(p, p->in_loop && !each->variant);
     tr_jinja_expect(p, "endfor");
@@ -133,21 +141,13 @@ static node *parse_parameters(parser *p) {
     return parameters.first;
 }
 
-static void parse_function_body(parser *p, node *function, const char *end) {
-    unsigned outer_uses = p->uses;
-    p->uses = 0;
-    function->b = parse_scope(p, false);
-    function->variant = (uint8_t)p->uses;
-    p->uses |= outer_uses;
-    tr_jinja_expect(p, end);
-}
-
 static node *parse_macro(parser *p) {
     node *n = tr_jinja_node(p, N_SET, tr_jinja_parse_name(p, N_NAME, NULL));
     node *function = tr_jinja_node(p, N_FUNCTION, parse_parameters(p));
     function->constant = p->j->failed ? NOTHING : n->a->constant;
     n->b = function;
-    parse_function_body(p, function, "endmacro");
+    parse_body_noting_uses(p, function);
+    tr_jinja_expect(p, "endmacro");
     return n;
 }
 
@@ -160,7 +160,8 @@ static node *parse_call_block(parser *p) {
         tr_jinja_unexpected(p, "a call");
     keyword->next = invocation->b;
     invocation->b = keyword;
-    parse_function_body(p, function, "endcall");
+    parse_body_noting_uses(p, function);
+    tr_jinja_expect(p, "endcall");
     return tr_jinja_node(p, N_PRINT, invocation);
 }
 
@@ -227,7 +228,7 @@ static node *parse_statements(parser *p) {
     return statements.first;
 }
 
-const node *tr_jinja_parse(jinja *j, tr_text source) {
+node *tr_jinja_parse(jinja *j, tr_text source) {
     parser p = {.j = j, .lexer = tr_jinja_lexer(j, source)};
     tr_jinja_advance(&p);
     node *statements = check_filters(&p, parse_statements(&p), NULL);

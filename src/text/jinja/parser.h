@@ -12,7 +12,7 @@ typedef struct parser {
     token token;
     node spare;
     const node *unknown; /* the first missing filter or test that no condition shields */
-    unsigned uses;       /* USES_*, in the macro being parsed */
+    unsigned uses;       /* USES_*, in the macro or loop being parsed */
     bool in_loop;
 } parser;
 

@@ -42,8 +42,8 @@ typedef enum node_kind {
 /* A comparison is a set of orderings, or one of these. */
 enum { IS_EQUAL = 16, IS_UNEQUAL, IS_IN, IS_NOT_IN };
 
-/* The variant of an N_FUNCTION: which special names its body reads. */
-enum { USES_VARARGS = 1, USES_KWARGS = 2, USES_CALLER = 4 };
+/* The variant of an N_FUNCTION or N_FOR: which special names its body reads. */
+enum { USES_VARARGS = 1, USES_KWARGS = 2, USES_CALLER = 4, USES_LOOP = 8 };
 
 typedef struct node {
     uint8_t kind, variant;
@@ -53,7 +53,12 @@ typedef struct node {
     value constant;
 } node;
 
+/* Whether the else branch of an N_IF is nothing but another, which a loop can then follow. */
+static inline bool is_elif(const node *branch) {
+    return branch && branch->kind == N_IF && !branch->next;
+}
+
 /* Returns the statements, which may point into `source`. */
-const node *tr_jinja_parse(jinja *j, tr_text source);
+node *tr_jinja_parse(jinja *j, tr_text source);
 
 #endif

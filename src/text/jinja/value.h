@@ -201,6 +201,7 @@ value tr_jinja_operate(jinja *j, operation op, value a, value b);
 /* access.c: a.name, a[key] and a[start:stop:step] */
 value tr_jinja_attribute(jinja *j, value v, tr_text name);
 value tr_jinja_own_attribute(jinja *j, value v, tr_text name); /* never a dict's item */
+bool tr_jinja_check_namespace_key(jinja *j, value key);
 value tr_jinja_item(jinja *j, value v, value key);
 value tr_jinja_slice(jinja *j, value v, value start, value stop, value step);
 
