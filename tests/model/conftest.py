@@ -1,0 +1,51 @@
+"""The library, and tiny models of any shape."""
+
+import json
+import shutil
+
+import pytest
+from gguf import GGMLQuantizationType as Type
+from model_maker import catalogue, mixes
+from model_maker.folder import write_folder
+from model_maker.gguf_file import write_gguf
+from model_maker.values import random_floats
+from model_maker.vocabulary import make_vocabulary
+from support.libtare import Library
+
+
+@pytest.fixture(scope="session")
+def library(build_dir):
+    return Library(build_dir / "lib" / "libtare.so")
+
+
+@pytest.fixture
+def make_gguf(tmp_path):
+    def make(shape, mix=None):
+        path = tmp_path / "made.gguf"
+        write_gguf(path, shape, make_vocabulary(catalogue.TINY_TOKENS), mix or mixes.only(Type.F32))
+        return path
+
+    return make
+
+
+@pytest.fixture
+def make_folder(tmp_path):
+    def make(shape, values_of=random_floats):
+        write_folder(tmp_path / "made", shape, make_vocabulary(catalogue.TINY_TOKENS), values_of)
+        return tmp_path / "made"
+
+    return make
+
+
+@pytest.fixture
+def with_config(tmp_path):
+    """Copies a folder, with changes to its config.json. None removes a setting."""
+
+    def copy(folder, **changes):
+        target = shutil.copytree(folder, tmp_path / "changed", dirs_exist_ok=True)
+        config = json.loads((folder / "config.json").read_text()) | changes
+        kept = {key: value for key, value in config.items() if value is not None}
+        (target / "config.json").write_text(json.dumps(kept))
+        return target
+
+    return copy

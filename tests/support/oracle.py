@@ -1,0 +1,110 @@
+"""transformers as the judge of logits.
+
+tare rounds where transformers does not: its cache is f16, and it turns activations into int8 before
+it multiplies them with quantised weights. So transformers runs twice, once exactly and once with
+those roundings. The distance between the two runs is the error that the design accounts for, and
+tare may be a small multiple of that from the exact run. No tolerance comes from tare's own output.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import transformers
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+ALLOWED_MULTIPLE = 3
+
+torch.set_num_threads(1)
+transformers.logging.disable_progress_bar()
+
+
+def load(folder):
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype=torch.float32,
+        attn_implementation="sdpa",
+        experts_implementation="eager",
+        output_loading_info=True,
+    )
+    assert not any(report.values()), report  # it would fill a missing tensor at random
+    return model
+
+
+def _round_to_int8(values, block):
+    blocks = values.unflatten(-1, (-1, block))
+    step = blocks.abs().amax(-1, keepdim=True).clamp_min(1e-30) / 127
+    return ((blocks / step).round() * step).flatten(-2)
+
+
+class _Run(TorchFunctionMode):
+    """One forward pass, which may round as tare does, and which notes the routers' scores."""
+
+    def __init__(self, model, tokens, half_cache=False, int8_block=1):
+        super().__init__()
+        self.half_cache, self.int8_block = half_cache, int8_block
+        self.routers = {id(p) for name, p in model.named_parameters() if ".mlp.gate." in name}
+        self.scores = []
+        with torch.no_grad(), self:
+            self.logits = model(torch.from_numpy(tokens)[None], use_cache=False).logits[0].numpy()
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        is_router = function is functional.linear and id(arguments[1]) in self.routers
+        if function is functional.scaled_dot_product_attention and self.half_cache:
+            query, key, value = arguments
+            arguments = (query, key.half().float(), value.half().float())
+        elif function is functional.linear and self.int8_block > 1 and not is_router:
+            arguments = (_round_to_int8(arguments[0], self.int8_block), *arguments[1:])
+        result = function(*arguments, **(options or {}))
+        if is_router:
+            self.scores.append(result.numpy())
+        return result
+
+
+def _distance(logits, expected):
+    """The error of the worst row, relative to the spread of its logits. NaN stays NaN."""
+    return np.max(np.sqrt(np.mean((logits - expected) ** 2, axis=1)) / expected.std(axis=1))
+
+
+@dataclass(frozen=True)
+class Expectation:
+    tokens: list[int]
+    logits: np.ndarray
+    tolerance: float
+
+    def assert_met_by(self, logits):
+        assert _distance(logits, self.logits) <= self.tolerance
+
+    def assert_missed_by(self, logits):
+        assert _distance(logits, self.logits) > self.tolerance
+
+
+def expect(model, tokens, int8_block=1):
+    """`int8_block` is how many activations share a scale; 1 leaves them as they are."""
+    tokens = np.asarray(tokens)
+    exact, rounded = _Run(model, tokens), _Run(model, tokens, True, int8_block)
+    tolerance = ALLOWED_MULTIPLE * _distance(rounded.logits, exact.logits)
+    return Expectation(tokens.tolist(), exact.logits, tolerance)
+
+
+def _replace_close_calls(model, tokens, int8_block, generator):
+    """Where two experts all but tie, rounding may fairly pick either, so such tokens must go."""
+    noise = np.subtract(_Run(model, tokens, True, int8_block).scores, _Run(model, tokens).scores)
+    margin = 10 * np.median(np.abs(noise), axis=(1, 2))[:, None]
+    used = model.config.num_experts_per_tok
+    for _ in range(500):
+        ranked = np.sort(_Run(model, tokens).scores, axis=-1)
+        close = (ranked[..., -used] - ranked[..., -used - 1] < margin).any(axis=0)
+        if not close.any():
+            return
+        tokens[close] = generator.integers(0, model.config.vocab_size, close.sum())
+    raise AssertionError("found no tokens that the routers are sure of")
+
+
+def expect_of_random_tokens(model, count, int8_block=1):
+    generator = np.random.default_rng(0)
+    tokens = generator.integers(0, model.config.vocab_size, count)
+    if model.config.model_type == "qwen3_moe":
+        _replace_close_calls(model, tokens, int8_block, generator)
+    return expect(model, tokens, int8_block)
