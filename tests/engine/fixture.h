@@ -1,0 +1,97 @@
+/* What the engine's tests share. They use the engine through tare.h alone, and take from src/base
+ * only threads and the system's figures. */
+#ifndef TESTS_ENGINE_FIXTURE_H
+#define TESTS_ENGINE_FIXTURE_H
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/common.h"
+#include "support/cmocka_all.h"
+#include "support/jobs.h"
+
+#define MODEL(name) TEST_MODELS "/" name
+#define SMALLEST_MODEL MODEL("tiny-qwen2.gguf")
+#define VOCABULARY 387 /* of every tiny model */
+
+#ifdef TARE_HEAP_BLOCKS
+#define SANITIZED true /* so the system's figures for memory are the sanitizer's */
+#else
+#define SANITIZED false
+#endif
+
+static inline bool full_run(void) {
+    return getenv("TARE_TEST_FULL") != NULL;
+}
+
+/* `call` gives a status, and reports to the rig's error. */
+#define assert_ok(r, call)                                                                         \
+    do {                                                                                           \
+        if ((call) != TARE_OK)                                                                     \
+            fail_msg("%s: %s", #call, (r)->err.message);                                           \
+    } while (0)
+
+#define assert_fails(r, call, expected)                                                            \
+    do {                                                                                           \
+        (r)->err = (tare_error){0};                                                                \
+        tare_status given = (call);                                                                \
+        if (given != (expected) || (r)->err.status != given || !(r)->err.message[0])               \
+            fail_msg("%s gave %d, not %s: %s", #call, given, #expected, (r)->err.message);         \
+    } while (0)
+
+/* The status of a call that gives a handle. */
+#define OPENED(r, call) ((call) ? TARE_OK : (r)->err.status)
+
+static inline void open_rig(rig *r, recipe from) {
+    from.path = from.path ? from.path : SMALLEST_MODEL;
+    from.threads = from.threads ? from.threads : 2;
+    assert_ok(r, rig_open(r, from));
+    assert_int_equal(tare_model_get_info(r->model)->vocabulary_size, VOCABULARY);
+}
+
+static inline tare_session *open_session(rig *r, int32_t context_tokens) {
+    tare_session_options options = TARE_SESSION_OPTIONS_INIT;
+    options.context_tokens = context_tokens;
+    tare_session *session;
+    assert_ok(r, OPENED(r, session = tare_session_open(r->model, &options, &r->err)));
+    return session;
+}
+
+/* A fixed text of ordinary tokens. */
+static inline tare_token token_at(size_t position) {
+    return (tare_token)((position * position + 37 * position + 11) % (VOCABULARY - 3));
+}
+
+static inline void write_tokens(tare_token *tokens, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        tokens[i] = token_at(i);
+}
+
+static inline uint64_t digest_of(rig *r, const job *work) {
+    r->digest = 0;
+    if (work->run(r) != TARE_OK)
+        fail_msg("%s: %s", work->name, r->err.message);
+    return r->digest;
+}
+
+static inline const job *job_named(const char *name) {
+    for (size_t i = 0; i < job_count; i++)
+        if (strcmp(jobs[i].name, name) == 0)
+            return &jobs[i];
+    abort();
+}
+
+/* Each test gets a rig that is not yet open, and need not close it. */
+static inline int make_rig(void **state) {
+    return (*state = calloc(1, sizeof(rig))) == NULL;
+}
+
+static inline int free_rig(void **state) {
+    rig_close(*state);
+    free(*state);
+    return 0;
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, make_rig, free_rig)
+
+#endif

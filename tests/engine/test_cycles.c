@@ -1,0 +1,140 @@
+/* Zero at close, by the system's own figures. */
+#include "base/system.h"
+#include "base/thread.h"
+#include "engine/fixture.h"
+
+#define ALLOWED_GROWTH_BYTES (256 * TR_KIB)
+
+enum { MEMORY = 1, THREADS = 2, DESCRIPTORS = 4, MAPPINGS = 8 };
+
+/* A sanitizer's own memory and mappings grow. */
+#define WATCHED (SANITIZED ? THREADS | DESCRIPTORS : MEMORY | THREADS | DESCRIPTORS | MAPPINGS)
+
+typedef void cycle_fn(rig *r, int number);
+
+/* Waits a little, because the system may list a thread for a moment after its join. */
+static tr_process_usage usage_with_threads(uint64_t threads) {
+    uint64_t give_up = tr_clock_ns() + 500000000;
+    while (tr_process_usage_now().threads > threads && tr_clock_ns() < give_up)
+        tr_thread_yield();
+    return tr_process_usage_now();
+}
+
+/* Says what grew. The first cycle is left out: in it the C library sets itself up. */
+static int growth_over(rig *r, cycle_fn *cycle, int count) {
+    cycle(r, 0);
+    tr_process_usage before = usage_with_threads(1);
+    for (int number = 1; number <= count; number++)
+        cycle(r, number);
+    tr_process_usage after = usage_with_threads(before.threads);
+    print_message("%d cycles: %+lld bytes\n", count,
+                  (long long)after.private_bytes - (long long)before.private_bytes);
+    return WATCHED & ((after.private_bytes > before.private_bytes + ALLOWED_GROWTH_BYTES) * MEMORY |
+                      (after.threads != before.threads) * THREADS |
+                      (after.descriptors != before.descriptors) * DESCRIPTORS |
+                      (after.mappings != before.mappings) * MAPPINGS);
+}
+
+static void open_and_generate(rig *r) {
+    open_rig(r, (recipe){.threads = 3});
+    digest_of(r, job_named("chat"));
+}
+
+static void generate_and_close(rig *r, int number) {
+    (void)number;
+    open_and_generate(r);
+    rig_close(r);
+}
+
+static void a_thousand_cycles_leave_nothing(void **state) {
+    assert_int_equal(growth_over(*state, generate_and_close, SANITIZED ? 30 : 1000), 0);
+}
+
+static void use_every_feature(rig *r, int number) {
+    const char *paths[] = {MODEL("tiny-qwen3"), MODEL("tiny-moe-mixed.gguf"), SMALLEST_MODEL};
+    recipe from = {.path = paths[number % 3], .threads = 2, .copy_weights = number % 2};
+    if (!run_every_job(from, &r->err))
+        fail_msg("%s: %s", from.path, r->err.message);
+}
+
+static void cycles_of_every_feature_leave_nothing(void **state) {
+    int count = full_run() && !SANITIZED ? 1000 : 12;
+    assert_int_equal(growth_over(*state, use_every_feature, count), 0);
+}
+
+static void fail_to_load(rig *r, int number) {
+    const recipe wrong[] = {{.path = MODEL("tiny-qwen2/config.json")},
+                            {.path = MODEL("absent.gguf")},
+                            {.path = TEST_MODELS},
+                            {.path = SMALLEST_MODEL, .memory_limit_bytes = TR_MIB}};
+    assert_int_not_equal(rig_open(r, wrong[(size_t)number % TR_COUNT(wrong)]), TARE_OK);
+    rig_close(r);
+}
+
+static void failed_loads_leave_nothing(void **state) {
+    assert_int_equal(growth_over(*state, fail_to_load, 400), 0);
+}
+
+static void reload_in_one_runtime(rig *r, int number) {
+    (void)number;
+    tare_model_close(r->model);
+    uint64_t idle_bytes = tare_runtime_memory(r->runtime).total.private_bytes;
+    r->model = tare_model_load(r->runtime, SMALLEST_MODEL, NULL, &r->err);
+    assert_non_null(r->model);
+    r->session = open_session(r, 0);
+    digest_of(r, job_named("chat"));
+    tare_model_close(r->model);
+    r->model = NULL;
+    assert_int_equal(tare_runtime_memory(r->runtime).total.private_bytes, idle_bytes);
+    assert_int_equal(tare_runtime_memory(r->runtime).total.shared_bytes, 0);
+}
+
+static void a_runtime_without_a_model_keeps_no_thread_or_file(void **state) {
+    rig *r = *state;
+    generate_and_close(r, 0);
+    tr_process_usage before = usage_with_threads(1);
+    open_and_generate(r);
+    assert_int_equal(growth_over(r, reload_in_one_runtime, 30), 0);
+    tr_process_usage idle = usage_with_threads(before.threads);
+    assert_int_equal(idle.threads, before.threads);
+    assert_int_equal(idle.descriptors, before.descriptors);
+}
+
+static tare_runtime *forgotten_runtimes[5];
+
+static void forget_to_close(rig *r, int number) {
+    open_and_generate(r);
+    forgotten_runtimes[number] = r->runtime;
+    r->runtime = NULL;
+}
+
+static void the_check_sees_a_forgotten_close(void **state) {
+    assert_int_equal(growth_over(*state, forget_to_close, 4), WATCHED);
+    for (size_t i = 0; i < TR_COUNT(forgotten_runtimes); i++)
+        tare_runtime_close(forgotten_runtimes[i]);
+}
+
+static void *forgotten_blocks[1001];
+
+static void forget_a_small_block(rig *r, int number) {
+    (void)r;
+    forgotten_blocks[number] = malloc(512);
+}
+
+static void the_check_sees_512_bytes_lost_in_each_cycle(void **state) {
+    assert_int_equal(growth_over(*state, forget_a_small_block, 1000), WATCHED & MEMORY);
+    for (size_t i = 0; i < TR_COUNT(forgotten_blocks); i++)
+        free(forgotten_blocks[i]);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(a_thousand_cycles_leave_nothing),
+        TEST(cycles_of_every_feature_leave_nothing),
+        TEST(failed_loads_leave_nothing),
+        TEST(a_runtime_without_a_model_keeps_no_thread_or_file),
+        TEST(the_check_sees_a_forgotten_close),
+        TEST(the_check_sees_512_bytes_lost_in_each_cycle),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,115 @@
+/* Whichever allocation fails, the call says so, nothing is lost, and the next call works. */
+#include "engine/fixture.h"
+#include "support/allocator.h"
+
+static recipe small(const char *path, bool copy_weights) {
+    return (recipe){
+        .path = path, .context_tokens = 128, .batch_rows = 16, .copy_weights = copy_weights};
+}
+
+/* A quick run tries each of the first allocations, and a thinning sample of the rest. */
+static long next_to_fail(long n) {
+    return n + 1 + (full_run() ? 0 : n / (SANITIZED ? 4 : 24));
+}
+
+/* Returns false once the job has fewer than `n` allocations. */
+static bool fail_nth(rig *r, recipe from, const job *work, long n, bool keep_failing,
+                     uint64_t expected) {
+    static test_allocator allocator; /* outlives a failed assertion, as the rig does */
+    test_allocator_init(&allocator);
+    from.allocator = &allocator.table;
+    open_rig(r, from);
+    allocator.fail_at = atomic_load(&allocator.calls) + n;
+    allocator.keep_failing = keep_failing;
+    tare_status status = work->run(r);
+    allocator.fail_at = 0;
+
+    bool injected = atomic_load(&allocator.failures) > 0;
+    if (status != (injected ? TARE_ERROR_MEMORY : TARE_OK))
+        fail_msg("%s, allocation %ld: status %d: %s", work->name, n, status, r->err.message);
+    if (digest_of(r, work) != expected)
+        fail_msg("%s, allocation %ld: the next call gave another result", work->name, n);
+    tare_model_close(r->model);
+    long idle_blocks = atomic_load(&allocator.live_blocks);
+    rig_close(r);
+    if (idle_blocks > 1 || atomic_load(&allocator.live_blocks))
+        fail_msg("%s, allocation %ld: blocks were left", work->name, n);
+    return injected;
+}
+
+static void sweep(rig *r, recipe from, const job *work) {
+    static test_allocator allocator;
+    test_allocator_init(&allocator);
+    from.allocator = &allocator.table;
+    open_rig(r, from);
+    uint64_t expected = digest_of(r, work);
+    rig_close(r);
+    for (int keep_failing = 0; keep_failing < 2; keep_failing++) {
+        long n = 1;
+        while (fail_nth(r, from, work, n, keep_failing, expected))
+            n = next_to_fail(n + keep_failing * !full_run());
+        assert_true(n > 1);
+    }
+}
+
+static void every_job_survives_on_a_gguf(void **state) {
+    for (size_t i = 0; i < job_count; i++)
+        sweep(*state, small(SMALLEST_MODEL, false), &jobs[i]);
+}
+
+static void opening_a_folder_survives(void **state) {
+    for (size_t i = 0; i < job_count; i++)
+        if (jobs[i].opens_path)
+            sweep(*state, small(MODEL("tiny-qwen3"), false), &jobs[i]);
+}
+
+static void quantised_experts_survive(void **state) {
+    sweep(*state, small(MODEL("tiny-moe-mixed.gguf"), false), job_named("load"));
+    sweep(*state, small(MODEL("tiny-moe-mixed.gguf"), false), job_named("step_copy_and_trim"));
+}
+
+static void copying_the_weights_survives(void **state) {
+    sweep(*state, small(SMALLEST_MODEL, true), job_named("load"));
+}
+
+static bool open_and_close(const tare_allocator *allocator, void *context, tare_error *err) {
+    rig *r = context;
+    recipe from = small(SMALLEST_MODEL, false);
+    from.allocator = allocator;
+    from.threads = 2;
+    bool ok = rig_open(r, from) == TARE_OK;
+    rig_close(r);
+    *err = r->err;
+    return ok;
+}
+
+static void the_first_open_survives(void **state) {
+    sweep_failed_allocations(open_and_close, *state);
+}
+
+static void a_step_that_fails_changes_no_session(void **state) {
+    rig *r = *state;
+    static test_allocator allocator;
+    test_allocator_init(&allocator);
+    open_rig(r, (recipe){.allocator = &allocator.table, .context_tokens = 128, .sessions = 2});
+    tare_session *other = open_session(r, 0);
+    const tare_row rows[] = {{.session = r->session, .token = 1}, {.session = other, .token = 2}};
+    for (long n = 1;; n++) {
+        allocator.fail_at = atomic_load(&allocator.calls) + n;
+        tare_status status = tare_step(r->model, rows, TR_COUNT(rows), &r->err);
+        assert_int_equal(tare_session_length(r->session), status == TARE_OK);
+        assert_int_equal(tare_session_length(other), status == TARE_OK);
+        if (status == TARE_OK)
+            break;
+    }
+    assert_true(atomic_load(&allocator.failures) > 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(the_first_open_survives),      TEST(every_job_survives_on_a_gguf),
+        TEST(opening_a_folder_survives),    TEST(quantised_experts_survive),
+        TEST(copying_the_weights_survives), TEST(a_step_that_fails_changes_no_session),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,176 @@
+/* What can happen to a host: it forks, or its model's file changes. */
+#include <pthread.h>
+#include <sched.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "engine/fixture.h"
+#include "support/temp_folder.h"
+
+/* Returns what went wrong, or NULL. */
+typedef const char *child_fn(rig *r);
+
+static int status_of_child(rig *r, child_fn *run) {
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        const char *problem = run(r);
+        if (problem)
+            fprintf(stderr, "in the child: %s (%s)\n", problem, r->err.message);
+        _exit(problem != NULL);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    return status;
+}
+
+static const char *refuse_all_then_close(rig *r) {
+    for (size_t i = 0; i < job_count; i++)
+        if (jobs[i].run(r) != TARE_ERROR_FORKED)
+            return jobs[i].name;
+    uint64_t descriptors = tr_process_usage_now().descriptors;
+    tare_session_close(r->session);
+    tare_model_close(r->model);
+    rig_close(r);
+    return tr_process_usage_now().descriptors < descriptors ? NULL : "the file stayed open";
+}
+
+static const char *start_afresh(rig *r) {
+    uint64_t parents_answer = r->digest;
+    recipe from = r->recipe;
+    from.threads = SANITIZED ? 1 : 2; /* ThreadSanitizer allows no new thread after a fork */
+    rig_close(r);
+    if (rig_open(r, from) != TARE_OK || job_named("chat")->run(r) != TARE_OK)
+        return "a new runtime failed";
+    rig_close(r);
+    return r->digest == parents_answer ? NULL : "the answer differs";
+}
+
+static void a_child_gets_errors_and_may_close_or_start_afresh(void **state) {
+    rig *r = *state;
+    open_rig(r, (recipe){.threads = 3});
+    uint64_t answer = digest_of(r, job_named("chat"));
+    assert_int_equal(status_of_child(r, refuse_all_then_close), 0);
+    assert_int_equal(status_of_child(r, start_afresh), 0);
+    assert_int_equal(digest_of(r, job_named("chat")), answer);
+}
+
+typedef struct talker {
+    rig rig;
+    atomic_bool done;
+} talker;
+
+static void *keep_talking(void *argument) {
+    talker *t = argument;
+    while (!atomic_load(&t->done) && job_named("chat")->run(&t->rig) == TARE_OK) {
+    }
+    return NULL;
+}
+
+/* The child inherits whatever locks and unfinished calls the other thread had. */
+static void a_fork_in_the_middle_of_another_threads_call_is_no_worse(void **state) {
+    rig *r = *state;
+    if (SANITIZED)
+        skip(); /* the sanitizer's own locks do not survive it */
+    open_rig(r, (recipe){0});
+    talker t = {*r, false};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, keep_talking, &t), 0);
+    int status = 0;
+    for (int i = 0; status == 0 && i < 50; i++)
+        status = status_of_child(r, refuse_all_then_close);
+    atomic_store(&t.done, true);
+    pthread_join(thread, NULL);
+    assert_int_equal(status, 0);
+    assert_ok(&t.rig, t.rig.err.status);
+}
+
+static void copy_model_file(temp_folder *to, const char *name) {
+    static char data[4 * TR_MIB];
+    char path[TEMP_PATH_BYTES];
+    snprintf(path, sizeof path, "%s/%s", TEST_MODELS, name);
+    FILE *file = fopen(path, "rb");
+    assert_non_null(file);
+    size_t size = fread(data, 1, sizeof data, file);
+    fclose(file);
+    temp_folder_write(to, name, data, size);
+}
+
+typedef struct stored_model {
+    const char *name;
+    const char *files[4]; /* the weights first */
+} stored_model;
+
+static const stored_model stored_models[] = {
+    {"tiny-qwen2.gguf", {"tiny-qwen2.gguf"}},
+    {"tiny-qwen2",
+     {"tiny-qwen2/model.safetensors", "tiny-qwen2/config.json", "tiny-qwen2/tokenizer.json",
+      "tiny-qwen2/tokenizer_config.json"}}};
+
+typedef enum change { OVERWRITE, TRUNCATE, REPLACE } change;
+
+/* After a change, a job must either report it or give what it gave before. */
+static void run_after(rig *r, const stored_model *model, change kind, bool copy_weights) {
+    temp_folder folder;
+    temp_folder_open(&folder);
+    for (size_t i = 0; i < TR_COUNT(model->files) && model->files[i]; i++)
+        copy_model_file(&folder, model->files[i]);
+    open_rig(
+        r, (recipe){.path = temp_folder_path(&folder, model->name), .copy_weights = copy_weights});
+    uint64_t expected[64];
+    assert_true(job_count <= TR_COUNT(expected));
+    for (size_t i = 0; i < job_count; i++)
+        expected[i] = digest_of(r, &jobs[i]);
+
+    for (size_t i = 0; i < TR_COUNT(model->files) && model->files[i]; i++) {
+        if (kind == REPLACE)
+            temp_folder_remove(&folder, model->files[i]);
+        FILE *file = temp_folder_fopen(&folder, model->files[i], kind == OVERWRITE ? "r+b" : "wb");
+        if (kind != TRUNCATE)
+            fputs("something else", file);
+        fclose(file);
+    }
+
+    bool exposed = kind != REPLACE && !copy_weights;
+    for (size_t i = 0; i < job_count; i++) {
+        if (jobs[i].opens_path)
+            continue;
+        r->digest = 0;
+        tare_status status = jobs[i].run(r);
+        bool noticed = status == TARE_ERROR_CHANGED && strstr(r->err.message, model->name);
+        bool unaffected = status == TARE_OK && r->digest == expected[i];
+        if (!(exposed ? noticed || (unaffected && !jobs[i].reads_weights) : unaffected))
+            fail_msg("%s of %s: status %d: %s", jobs[i].name, model->name, status, r->err.message);
+    }
+    const tare_model_info *info = tare_model_get_info(r->model);
+    assert_string_equal(info->architecture, "qwen2");
+    assert_non_null(strstr(info->chat_template, "<|im_start|>"));
+    rig_close(r);
+    temp_folder_close(&folder);
+}
+
+static void a_file_overwritten_or_truncated_between_calls_is_an_error(void **state) {
+    for (size_t i = 0; i < TR_COUNT(stored_models); i++) {
+        run_after(*state, &stored_models[i], OVERWRITE, false);
+        run_after(*state, &stored_models[i], TRUNCATE, false);
+    }
+}
+
+static void a_file_replaced_by_name_or_copied_at_load_may_change(void **state) {
+    for (size_t i = 0; i < TR_COUNT(stored_models); i++) {
+        run_after(*state, &stored_models[i], REPLACE, false);
+        run_after(*state, &stored_models[i], TRUNCATE, true);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(a_child_gets_errors_and_may_close_or_start_afresh),
+        TEST(a_fork_in_the_middle_of_another_threads_call_is_no_worse),
+        TEST(a_file_overwritten_or_truncated_between_calls_is_an_error),
+        TEST(a_file_replaced_by_name_or_copied_at_load_may_change),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,215 @@
+#include "support/jobs.h"
+
+#include <math.h>
+#include <string.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define MAX_VOCABULARY 512
+
+tare_runtime_options runtime_options_of(const recipe *from) {
+    tare_runtime_options options = TARE_RUNTIME_OPTIONS_INIT;
+    options.threads = from->threads;
+    options.memory_limit_bytes = from->memory_limit_bytes;
+    options.allocator = from->allocator;
+    options.cpu_kernels = from->cpu_kernels;
+    return options;
+}
+
+tare_model_options model_options_of(const recipe *from) {
+    tare_model_options options = TARE_MODEL_OPTIONS_INIT;
+    options.context_tokens = from->context_tokens;
+    options.batch_rows = from->batch_rows;
+    options.sessions = from->sessions;
+    options.logit_rows = from->logit_rows;
+    options.copy_weights = from->copy_weights;
+    return options;
+}
+
+tare_status rig_open(rig *r, recipe from) {
+    tare_runtime_options runtime_options = runtime_options_of(&from);
+    tare_model_options model_options = model_options_of(&from);
+    *r = (rig){.recipe = from};
+    r->runtime = tare_runtime_open(&runtime_options, &r->err);
+    r->model = r->runtime ? tare_model_load(r->runtime, from.path, &model_options, &r->err) : NULL;
+    r->session = r->model ? tare_session_open(r->model, NULL, &r->err) : NULL;
+    return r->session ? TARE_OK : r->err.status;
+}
+
+void rig_close(rig *r) {
+    tare_runtime_close(r->runtime);
+    r->runtime = NULL;
+}
+
+bool digest_text(void *user, const char *text, size_t size) {
+    rig *r = user;
+    for (size_t i = 0; i < size; i++)
+        r->digest = r->digest * 1000003 + (uint8_t)text[i] + 1;
+    return true;
+}
+
+static tare_status digest_if_ok(rig *r, tare_status status, const void *data, size_t size) {
+    if (status == TARE_OK)
+        digest_text(r, data, size);
+    return status;
+}
+
+tare_chat_options answer_options(rig *r, int32_t tokens) {
+    static const tare_sampling greedy = {
+        .size = sizeof greedy, .top_p = 1, .repeat_penalty = 1, .penalty_tokens = 64};
+    tare_chat_options options = TARE_CHAT_OPTIONS_INIT;
+    options.max_tokens = tokens;
+    options.ignore_end = true;
+    options.sampling = &greedy;
+    options.on_text = digest_text;
+    options.user = r;
+    return options;
+}
+
+static tare_status load_with(rig *r, tare_model_options options) {
+    tare_model *model = tare_model_load(r->runtime, r->recipe.path, &options, &r->err);
+    if (!model)
+        return r->err.status;
+    digest_if_ok(r, TARE_OK, &tare_model_get_info(model)->vocabulary_size, sizeof(int32_t));
+    tare_model_close(model);
+    return TARE_OK;
+}
+
+static tare_status load(rig *r) {
+    return load_with(r, model_options_of(&r->recipe));
+}
+
+static tare_status load_vocabulary(rig *r) {
+    tare_model_options options = model_options_of(&r->recipe);
+    options.vocabulary_only = true;
+    return load_with(r, options);
+}
+
+static tare_status plan(rig *r) {
+    tare_model_options options = model_options_of(&r->recipe);
+    tare_plan stated = TARE_PLAN_INIT;
+    tare_status status = tare_model_plan(r->runtime, r->recipe.path, &options, &stated, &r->err);
+    return digest_if_ok(r, status, &stated.memory.total, sizeof stated.memory.total);
+}
+
+static tare_status inspect(rig *r) {
+    return tare_model_inspect(r->runtime, r->recipe.path, digest_text, r, &r->err);
+}
+
+static tare_status tokenize(rig *r) {
+    const char text[] = "Hello, 世界!<|im_end|> Why is the sky blue?";
+    tare_token tokens[sizeof text];
+    char spelled[sizeof text];
+    size_t count = 0, size = 0;
+    tare_status status = tare_tokenize(r->model, text, strlen(text), TARE_TOKENIZE_PARSE_SPECIAL,
+                                       tokens, COUNT(tokens), &count, &r->err);
+    if (digest_if_ok(r, status, tokens, count * sizeof *tokens) == TARE_OK)
+        status =
+            tare_detokenize(r->model, tokens, count, true, spelled, sizeof spelled, &size, &r->err);
+    return digest_if_ok(r, status, spelled, size);
+}
+
+static tare_status render(rig *r) {
+    return tare_template_render(r->runtime, "{% for x in xs %}{{ x | tojson }};{% endfor %}",
+                                "{\"xs\": [1.5, {\"a\": \"b\"}]}", digest_text, r, &r->err);
+}
+
+static tare_status chat(rig *r) {
+    const tare_message question = {.role = "user", .text = "Why is the sky blue?"};
+    tare_chat_options options = answer_options(r, 4);
+    return tare_chat(r->session, &question, 1, &options, NULL, &r->err);
+}
+
+static tare_status chat_with_tools(rig *r) {
+    const tare_message messages[] = {
+        {.role = "user", .text = "Time?"},
+        {.role = "assistant", .fields_json = "{\"tool_calls\": [{\"name\": \"now\"}]}"},
+        {.role = "tool", .text = "noon"}};
+    tare_chat_options options = answer_options(r, 3);
+    options.chat_template = "{{ mood }}{{ tools[0].function | tojson }}{% for m in messages %}"
+                            "{{ m.content or m.tool_calls[0].name }}<|im_end|>{% endfor %}";
+    options.tools_json = "[{\"type\": \"function\", \"function\": {\"name\": \"now\"}}]";
+    options.variables_json = "{\"mood\": \"calm\"}";
+    options.stops = (const char *const[]){"\n\n", "The end"};
+    options.stop_count = 2;
+    return tare_chat(r->session, messages, COUNT(messages), &options, NULL, &r->err);
+}
+
+static tare_status chat_tokenize(rig *r) {
+    const tare_message question = {.role = "user", .text = "Hello"};
+    tare_token tokens[64];
+    size_t count = 0;
+    tare_status status =
+        tare_chat_tokenize(r->model, &question, 1, NULL, tokens, COUNT(tokens), &count, &r->err);
+    return digest_if_ok(r, status, tokens, count * sizeof *tokens);
+}
+
+static tare_status complete(rig *r) {
+    const tare_token prompt[] = {5, 6, 7};
+    tare_chat_options options = answer_options(r, 3);
+    return tare_complete(r->session, prompt, COUNT(prompt), &options, NULL, &r->err);
+}
+
+static tare_status step_copy_and_trim(rig *r) {
+    float logits[MAX_VOCABULARY] = {0};
+    tare_session *fork = tare_session_open(r->model, NULL, &r->err);
+    if (!fork)
+        return r->err.status;
+    const tare_row first[] = {{.session = r->session, .token = 1},
+                              {.session = r->session, .token = 2}};
+    const tare_row second[] = {{.session = r->session, .token = 3},
+                               {.session = fork, .token = 4, .logits = logits}};
+    bool ok = tare_session_trim(r->session, 0, &r->err) == TARE_OK &&
+              tare_step(r->model, first, COUNT(first), &r->err) == TARE_OK &&
+              tare_session_copy(fork, r->session, &r->err) == TARE_OK &&
+              tare_session_trim(fork, 1, &r->err) == TARE_OK &&
+              tare_step(r->model, second, COUNT(second), &r->err) == TARE_OK;
+    tare_session_close(fork);
+    return digest_if_ok(r, ok ? TARE_OK : r->err.status, logits, sizeof logits);
+}
+
+static tare_status sample(rig *r) {
+    const float logits[] = {1, 2, 3, 2, 1, 0};
+    tare_sampling sampling = TARE_SAMPLING_INIT;
+    sampling.seed = 7;
+    sampling.repeat_penalty = 1.1f;
+    sampling.penalty_tokens = -1;
+    sampling.biases = &(tare_logit_bias){2, -INFINITY};
+    sampling.bias_count = 1;
+    tare_sampler *sampler = tare_sampler_open(r->runtime, COUNT(logits), &sampling, &r->err);
+    if (!sampler)
+        return r->err.status;
+    tare_token token = 0;
+    tare_status status = tare_sampler_accept(sampler, &token, 1, &r->err);
+    for (int i = 0; status == TARE_OK && i < 20; i++)
+        status = digest_if_ok(r, tare_sampler_draw(sampler, logits, &token, &r->err), &token,
+                              sizeof token);
+    tare_sampler_close(sampler);
+    return status;
+}
+
+const job jobs[] = {
+    {"load", load, .opens_path = true},
+    {"load_vocabulary", load_vocabulary, .opens_path = true},
+    {"plan", plan, .opens_path = true},
+    {"inspect", inspect, .opens_path = true},
+    {"tokenize", tokenize, .reads_weights = false},
+    {"render", render, .reads_weights = false},
+    {"chat_tokenize", chat_tokenize, .reads_weights = false},
+    {"sample", sample, .reads_weights = false},
+    {"chat", chat, .reads_weights = true},
+    {"chat_with_tools", chat_with_tools, .reads_weights = true},
+    {"complete", complete, .reads_weights = true},
+    {"step_copy_and_trim", step_copy_and_trim, .reads_weights = true},
+};
+
+const size_t job_count = COUNT(jobs);
+
+bool run_every_job(recipe from, tare_error *err) {
+    rig r;
+    bool ok = rig_open(&r, from) == TARE_OK;
+    for (size_t i = 0; ok && i < job_count; i++)
+        ok = jobs[i].run(&r) == TARE_OK;
+    rig_close(&r);
+    *err = r.err;
+    return ok;
+}

@@ -1,0 +1,56 @@
+/* Short jobs that between them use every feature of tare.h. The tests for leaks, failed
+ * allocations, forks and changed files run them all, so a new feature needs one line in jobs.c.
+ * This and jobs.c use nothing but tare.h, so that they also link to the shared library. */
+#ifndef TESTS_SUPPORT_JOBS_H
+#define TESTS_SUPPORT_JOBS_H
+
+#include "tare.h"
+
+/* What to open. Zero leaves an option at its default. */
+typedef struct recipe {
+    const char *path;
+    const tare_allocator *allocator;
+    const char *cpu_kernels;
+    uint64_t memory_limit_bytes;
+    int32_t threads, context_tokens, batch_rows, sessions, logit_rows;
+    bool copy_weights;
+} recipe;
+
+/* A runtime with a model and a session. */
+typedef struct rig {
+    recipe recipe;
+    tare_runtime *runtime;
+    tare_model *model;
+    tare_session *session;
+    uint64_t digest; /* of all that jobs have produced */
+    tare_error err;
+} rig;
+
+tare_runtime_options runtime_options_of(const recipe *from);
+tare_model_options model_options_of(const recipe *from);
+
+/* Close it whether or not it opened. */
+tare_status rig_open(rig *r, recipe from);
+void rig_close(rig *r);
+
+/* Adds to the digest of the rig that `user` points to. */
+bool digest_text(void *user, const char *text, size_t size);
+
+/* Greedy, and exactly `tokens` long. The answer goes to the rig's digest. */
+tare_chat_options answer_options(rig *r, int32_t tokens);
+
+/* A job closes what it opens, and gives the same digest whatever the session held before. */
+typedef struct job {
+    const char *name;
+    tare_status (*run)(rig *r);
+    bool reads_weights; /* of the rig's own model */
+    bool opens_path;    /* and so depends on how the model is stored */
+} job;
+
+extern const job jobs[];
+extern const size_t job_count;
+
+/* Opens, runs every job, and closes. */
+bool run_every_job(recipe from, tare_error *err);
+
+#endif
