@@ -44,7 +44,7 @@ static void scale_yarn(tr_rotation *r, const scaling *s) {
     double fast = tr_setting_real(settings, "rope.scaling.yarn_beta_fast", "beta_fast", 32);
     double slow = tr_setting_real(settings, "rope.scaling.yarn_beta_slow", "beta_slow", 1);
     double first = pair_with_turns(r, s, fast), last = pair_with_turns(r, s, slow);
-    if (tr_setting_flag(settings, NULL, "truncate", true)) {
+    if (tr_setting_flag(settings, "rope.scaling.yarn_truncate", "truncate", true)) {
         first = floor(first);
         last = ceil(last);
     }
@@ -116,5 +116,9 @@ tr_rotation tr_rotation_read(const tr_settings *settings, uint32_t head_size,
         for (uint32_t i = 0; !b->failed && i < r.pairs; i++)
             r.frequencies[i] /= divisors[i];
     }
+    for (uint32_t i = 0; i < r.pairs; i++)
+        if (!(r.frequencies[i] >= 0 && isfinite(r.frequencies[i] * r.magnitude)))
+            tr_builder_fail(b, TARE_ERROR_FORMAT,
+                            "its rotary settings or rope_freqs give an impossible frequency");
     return r;
 }

@@ -11,9 +11,13 @@
 #define INLINE static __forceinline
 #define UNROLLED_FOR for
 #define ROLLED_FOR for
+#elif !defined(__OPTIMIZE__)
+#define INLINE static inline __attribute__((unused))
+#define UNROLLED_FOR for
+#define ROLLED_FOR for
 #else
 #define INLINE static inline __attribute__((always_inline, unused))
-#define UNROLLED_FOR _Pragma("GCC unroll 16") for
+#define UNROLLED_FOR _Pragma("GCC unroll 64") for
 #define ROLLED_FOR _Pragma("GCC unroll 1") for
 #endif
 

@@ -2,6 +2,7 @@
 
 /* clang-format off */
 #include "backend/cpu/simd/unpack.h"
+#include "backend/cpu/simd/unpack_grid.h"
 #include "backend/cpu/simd/quantised.h"
 #include "backend/cpu/simd/floats.h"
 /* clang-format on */

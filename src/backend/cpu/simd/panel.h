@@ -33,7 +33,7 @@ typedef struct form {
     X(large4, false, 4, 32, 32)                                                                    \
     X(large5, false, 5, 32, 32)                                                                    \
     X(large8, false, 8, 32, 32)                                                                    \
-    X(fine4, false, 4, 16, 16)                                                                     \
+    X(fine5, false, 5, 16, 16)                                                                     \
     X(fine6, false, 6, 16, 0)                                                                      \
     X(fine8, false, 8, 16, 16)
 

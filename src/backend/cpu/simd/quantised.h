@@ -103,13 +103,16 @@ static const struct method {
     unpack_fn *unpack;
     const tiler *tiler;
 } methods[TR_TYPE_COUNT] = {
-    [TR_Q4_0] = {unpack_q4_0, &small4},     [TR_Q4_1] = {unpack_q4_1, &small4},
-    [TR_Q5_0] = {unpack_q5_0, &small5},     [TR_Q5_1] = {unpack_q5_1, &small5},
-    [TR_MXFP4] = {unpack_mxfp4, &small5},   [TR_Q8_0] = {unpack_q8_0, &small8},
-    [TR_IQ4_NL] = {unpack_iq4_nl, &small8}, [TR_Q2_K] = {unpack_q2_k, &fine4},
-    [TR_Q3_K] = {unpack_q3_k, &fine6},      [TR_Q4_K] = {unpack_q4_k, &large4},
-    [TR_Q5_K] = {unpack_q5_k, &large5},     [TR_Q6_K] = {unpack_q6_k, &fine6},
-    [TR_IQ4_XS] = {unpack_iq4_xs, &large8}, [TR_IQ2_XS] = {NULL, &fine8},
+    [TR_Q4_0] = {unpack_q4_0, &small4},       [TR_Q4_1] = {unpack_q4_1, &small4},
+    [TR_Q5_0] = {unpack_q5_0, &small5},       [TR_Q5_1] = {unpack_q5_1, &small5},
+    [TR_MXFP4] = {unpack_mxfp4, &small5},     [TR_Q8_0] = {unpack_q8_0, &small8},
+    [TR_IQ4_NL] = {unpack_iq4_nl, &small8},   [TR_Q2_K] = {unpack_q2_k, &fine5},
+    [TR_Q3_K] = {unpack_q3_k, &fine6},        [TR_Q4_K] = {unpack_q4_k, &large4},
+    [TR_Q5_K] = {unpack_q5_k, &large5},       [TR_Q6_K] = {unpack_q6_k, &fine6},
+    [TR_IQ4_XS] = {unpack_iq4_xs, &large8},   [TR_IQ1_S] = {unpack_iq1_s, &large5},
+    [TR_IQ1_M] = {unpack_iq1_m, &fine5},      [TR_IQ2_XXS] = {unpack_iq2_xxs, &large8},
+    [TR_IQ2_XS] = {unpack_iq2_xs, &fine8},    [TR_IQ2_S] = {unpack_iq2_s, &fine8},
+    [TR_IQ3_XXS] = {unpack_iq3_xxs, &large8}, [TR_IQ3_S] = {unpack_iq3_s, &large5},
 };
 
 /* Walks the weights of the next strip, a few lines at a time, while this one is computed. */

@@ -7,7 +7,9 @@
  * - For 8-bit codes the input is split into two digits of 4 bits, each summed apart. */
 #include "backend/cpu/simd/panel.h"
 
-#define TILE_TOKENS 6
+#ifndef TILE_TOKENS
+#define TILE_TOKENS 4
+#endif
 #define HAS_SPLIT_INPUTS 1
 
 INLINE tr_input_format format_of(form f) {

@@ -4,7 +4,7 @@
 
 typedef void unpack_fn(const uint8_t *from, size_t stride, size_t parts, panel *restrict p);
 
-#define EVERY_BYTE(value) vi_set(0x01010101u * (value))
+#define EVERY_BYTE(value) vi_set(0x01010101u * (uint32_t)(value))
 
 /* In each byte, `count` bits from bit `first`, moved to bit `to`. */
 INLINE vint byte_bits(vint v, int first, int count, int to) {
@@ -57,7 +57,7 @@ INLINE void unpack_indices(const uint8_t *from, size_t stride, vint table, vint 
     vint indices[8];
     unpack_nibbles(from, stride, indices);
     UNROLLED_FOR (int i = 0; i < 8; i++)
-        codes[i] = vi_look_up(table, indices[i]);
+        codes[i] = vi_shuffle_bytes(table, indices[i]);
 }
 
 /* Bit i of `fifths` tops code i. The multiply spreads four bits over four bytes. */
@@ -247,10 +247,9 @@ static void unpack_q3_k(const uint8_t *from, size_t stride, size_t parts, panel 
     }
 }
 
-/* For codes that are signed bytes. */
-INLINE void set_byte_scale(panel *p, int index, vint scale, vfloat factor) {
+INLINE void set_scale_with_zero(panel *p, int index, vint scale, vfloat factor, int zero) {
     set_scale(p, index, scale, factor);
-    p->mins[index] = vf_multiply(vf_from_int(scale), vf_multiply(factor, vf_set(-BYTE_ZERO)));
+    p->mins[index] = vf_multiply(vf_from_int(scale), vf_multiply(factor, vf_set((float)-zero)));
 }
 
 static void unpack_iq4_xs(const uint8_t *from, size_t stride, size_t parts, panel *restrict p) {
@@ -261,7 +260,7 @@ static void unpack_iq4_xs(const uint8_t *from, size_t stride, size_t parts, pane
     UNROLLED_FOR (int i = 0; i < 8; i++) {
         vint top = vi_and(vi_right(head[0], 12 + 2 * i), vi_set(0x30));
         vint scale = vi_add(vi_or(lane_bits(head[1], 4 * i, 4), top), vi_set((uint32_t)-32));
-        set_byte_scale(p, i, scale, factor);
+        set_scale_with_zero(p, i, scale, factor, BYTE_ZERO);
         unpack_indices(from + 8 + 16 * i, stride, table, p->codes + 8 * i);
     }
 }

@@ -21,14 +21,17 @@ INLINE vint vi_left(vint v, int bits) { return _mm256_slli_epi32(v, bits); }
 INLINE vint vi_right(vint v, int bits) { return _mm256_srli_epi32(v, bits); }
 INLINE vint vi_right_signed(vint v, int bits) { return _mm256_srai_epi32(v, bits); }
 INLINE vint vi_subtract_bytes(vint a, vint b) { return _mm256_sub_epi8(a, b); }
+INLINE vint vi_equal_bytes(vint a, vint b) { return _mm256_cmpeq_epi8(a, b); } /* 0 or -1 */
 
 /* The same 16 bytes, as often as fit. */
 INLINE vint vi_table(const void *from) {
     return _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)from));
 }
 
-/* Each byte of `indices` is below 16. */
-INLINE vint vi_look_up(vint table, vint indices) { return _mm256_shuffle_epi8(table, indices); }
+/* Each byte of `indices`, below 16, picks from the same 16 bytes of `table` as it lies in. */
+INLINE vint vi_shuffle_bytes(vint table, vint indices) {
+    return _mm256_shuffle_epi8(table, indices);
+}
 
 /* Lane r of words[i] becomes word i of the 16 bytes at from + r * stride. */
 INLINE void vi_load_words(const uint8_t *from, size_t stride, vint words[4]) {

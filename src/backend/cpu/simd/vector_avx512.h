@@ -20,11 +20,16 @@ INLINE vint vi_left(vint v, int bits) { return _mm512_slli_epi32(v, (unsigned)bi
 INLINE vint vi_right(vint v, int bits) { return _mm512_srli_epi32(v, (unsigned)bits); }
 INLINE vint vi_right_signed(vint v, int bits) { return _mm512_srai_epi32(v, (unsigned)bits); }
 INLINE vint vi_subtract_bytes(vint a, vint b) { return _mm512_sub_epi8(a, b); }
+INLINE vint vi_equal_bytes(vint a, vint b) {
+    return _mm512_movm_epi8(_mm512_cmpeq_epi8_mask(a, b));
+}
 INLINE uint32_t vi_largest(vint v) { return (uint32_t)_mm512_reduce_max_epi32(v); }
 
 INLINE __m128i load_quarter(const void *from) { return _mm_loadu_si128((const __m128i *)from); }
 INLINE vint vi_table(const void *from) { return _mm512_broadcast_i32x4(load_quarter(from)); }
-INLINE vint vi_look_up(vint table, vint indices) { return _mm512_shuffle_epi8(table, indices); }
+INLINE vint vi_shuffle_bytes(vint table, vint indices) {
+    return _mm512_shuffle_epi8(table, indices);
+}
 
 INLINE void vi_load_words(const uint8_t *from, size_t stride, vint words[4]) {
     vint rows[4];

@@ -1,0 +1,309 @@
+/* Every kernel of every instruction set that this processor has, against the portable one. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cpu/kernels.h"
+#include "base/half.h"
+#include "support/cmocka_all.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define MAX_COLUMNS 2560
+#define SENTINEL 12345.0f
+
+typedef struct fixture {
+    const char *name;
+    tr_kernels portable, fast;
+    uint64_t random;
+} fixture;
+
+typedef enum fill { FILL_RANDOM, FILL_LARGEST, FILL_OPPOSED, FILL_ZERO, FILL_COUNT } fill;
+
+static uint32_t next_random(fixture *f) {
+    f->random = f->random * 6364136223846793005u + 1442695040888963407u;
+    return (uint32_t)(f->random >> 32);
+}
+
+static float next_float(fixture *f) {
+    return (float)next_random(f) * 0x1p-31f - 1;
+}
+
+/* Memory that ends at an unmapped page, so that reading past it is a crash. */
+typedef struct fenced {
+    uint8_t *mapping, *data;
+    size_t mapped;
+} fenced;
+
+static fenced fence(size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = tr_round_up(size, page);
+    uint8_t *mapping = mmap(NULL, usable + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(mapping != MAP_FAILED);
+    assert_int_equal(mprotect(mapping, usable, PROT_READ | PROT_WRITE), 0);
+    return (fenced){mapping, mapping + usable - size, usable + page};
+}
+
+static void unfence(fenced memory) {
+    munmap(memory.mapping, memory.mapped);
+}
+
+/* Any bytes make a block, so long as its 16-bit scales give values of a sane size. The extreme
+ * fills keep all but a few bytes at one value, which drives the narrow sums to their limits. */
+static void fill_block(fixture *f, const tr_type_info *type, fill how, uint8_t *block) {
+    static const uint8_t extremes[] = {0xff, 0x00, 0x7f, 0x80};
+    uint8_t common = extremes[next_random(f) % TR_COUNT(extremes)];
+    for (int attempt = 0;; attempt++) {
+        bool all_random = how == FILL_RANDOM || how == FILL_ZERO || type->block_weights == 1;
+        for (size_t i = 0; i < type->block_bytes; i++) {
+            bool at_an_end = i < 4 || i + 4 >= type->block_bytes || attempt > 64;
+            block[i] = all_random || at_an_end ? (uint8_t)next_random(f) : common;
+        }
+        float values[TR_BLOCK], largest = 0;
+        type->decode(block, values, type->block_weights);
+        for (size_t i = 0; i < type->block_weights; i++)
+            largest = isnan(values[i]) ? INFINITY : fmaxf(largest, fabsf(values[i]));
+        if (largest > 0.01f && largest < 100)
+            return;
+    }
+}
+
+static float input_value(fixture *f, fill how, size_t token, size_t column) {
+    switch (how) {
+    case FILL_RANDOM: return next_float(f) * (column % 97 == 0 ? 20.0f : 1.0f);
+    case FILL_LARGEST: return token % 2 ? 3.0f : -3.0f;
+    case FILL_OPPOSED: return column % 32 == 0 ? 127.0f : token % 2 ? 120.0f : -120.0f;
+    default: return 0;
+    }
+}
+
+typedef struct matmul_case {
+    tr_type type;
+    size_t rows, columns, tokens;
+    fenced weights, floats;
+} matmul_case;
+
+static matmul_case make_case(fixture *f, tr_type type, size_t rows, size_t columns, size_t tokens,
+                             fill how) {
+    const tr_type_info *info = tr_type_info_of(type);
+    size_t bytes = rows * tr_type_bytes(type, columns);
+    matmul_case c = {type,   rows,         columns,
+                     tokens, fence(bytes), fence(tokens * columns * sizeof(float))};
+    for (size_t at = 0; at < bytes; at += info->block_bytes)
+        fill_block(f, info, how, c.weights.data + at);
+    for (size_t i = 0; i < tokens * columns; i++)
+        ((float *)c.floats.data)[i] = input_value(f, how, i / columns, i % columns);
+    return c;
+}
+
+static void multiply(const tr_kernels *kernels, const matmul_case *c, size_t first_token,
+                     size_t tokens, size_t first_row, float (*out)[TR_JOB_ROWS]) {
+    static _Alignas(64) uint8_t panels[TR_PANEL_BYTES];
+    tr_input_format format = kernels->input_format[c->type];
+    size_t input_bytes = tr_input_bytes(format, c->columns);
+    size_t row_bytes = tr_type_bytes(c->type, c->columns);
+    fenced quantised = fence(tokens * input_bytes + 1);
+    const void *inputs[TR_JOB_TOKENS];
+    for (size_t i = 0; i < tokens; i++) {
+        inputs[i] = (const float *)c->floats.data + (first_token + i) * c->columns;
+        if (format == TR_INPUT_FLOAT)
+            continue;
+        void *place = quantised.data + 1 + i * input_bytes;
+        memset(place, 0xff, input_bytes);
+        kernels->quantise(format, inputs[i], c->columns, place);
+        inputs[i] = place;
+    }
+    const uint8_t *weights = c->weights.data + first_row * row_bytes;
+    memset(panels, 0xff, sizeof panels);
+    kernels->matmul[c->type](&(tr_matmul_job){c->type, weights, row_bytes, c->rows - first_row,
+                                              c->columns, inputs, tokens, out, weights, panels});
+    unfence(quantised);
+}
+
+/* Both sides multiply the same 8-bit inputs, so they differ only by the rounding of floats. A
+ * kernel may sum codes and their zero apart, so the bound takes each weight at its block's largest.
+ */
+static void check_matmul(fixture *f, const matmul_case *c) {
+    static float expected[TR_JOB_TOKENS][TR_JOB_ROWS], found[TR_JOB_TOKENS][TR_JOB_ROWS];
+    const tr_type_info *info = tr_type_info_of(c->type);
+    multiply(&f->portable, c, 0, c->tokens, 0, expected);
+    multiply(&f->fast, c, 0, c->tokens, 0, found);
+    for (size_t row = 0; row < c->rows; row++) {
+        float sizes[MAX_COLUMNS];
+        info->decode(c->weights.data + row * tr_type_bytes(c->type, c->columns), sizes, c->columns);
+        for (size_t first = 0; first < c->columns; first += info->block_weights) {
+            float largest = 0;
+            for (size_t i = first; i < first + info->block_weights; i++)
+                largest = fmaxf(largest, fabsf(sizes[i]));
+            for (size_t i = first; i < first + info->block_weights; i++)
+                sizes[i] = largest;
+        }
+        for (size_t token = 0; token < c->tokens; token++) {
+            const float *input = (const float *)c->floats.data + token * c->columns;
+            float magnitude = 0;
+            for (size_t i = 0; i < c->columns; i++)
+                magnitude += sizes[i] * fabsf(input[i]);
+            if (!(fabsf(found[token][row] - expected[token][row]) <= magnitude * 0x1p-18f))
+                fail_msg("%s %s, %zu x %zu, token %zu of %zu, row %zu: %g, not %g", f->name,
+                         info->name, c->rows, c->columns, token, c->tokens, row,
+                         (double)found[token][row], (double)expected[token][row]);
+        }
+    }
+}
+
+static void check_alone_is_the_same(fixture *f, const matmul_case *c) {
+    static float together[TR_JOB_TOKENS][TR_JOB_ROWS], alone[1][TR_JOB_ROWS];
+    multiply(&f->fast, c, 0, c->tokens, 0, together);
+    for (size_t token = 0; token < c->tokens; token += 1 + token / 4) {
+        size_t first_row = token % c->rows;
+        multiply(&f->fast, c, token, 1, first_row, alone);
+        assert_memory_equal(alone[0], together[token] + first_row,
+                            (c->rows - first_row) * sizeof(float));
+    }
+}
+
+static void for_each_case(fixture *f, void (*check)(fixture *, const matmul_case *)) {
+    static const struct {
+        size_t rows, columns, tokens;
+    } shapes[] = {{64, 256, 1}, {1, 256, 2},  {17, 544, 3},  {33, 1283, 4}, {16, 32, 5},
+                  {8, 288, 6},  {47, 512, 7}, {5, 1536, 23}, {2, 2560, 128}};
+    for (uint32_t type = 0; type < TR_TYPE_COUNT; type++) {
+        const tr_type_info *info = tr_type_info_of(type);
+        if (!info || !info->decode)
+            continue;
+        assert_ptr_not_equal(f->fast.matmul[type], f->portable.matmul[type]);
+        for (size_t i = 0; i < TR_COUNT(shapes); i++) {
+            for (fill how = 0; how < (shapes[i].tokens < 8 ? FILL_COUNT : 1); how++) {
+                size_t columns = tr_round_up(shapes[i].columns, info->block_weights);
+                matmul_case c = make_case(f, type, shapes[i].rows, columns, shapes[i].tokens, how);
+                check(f, &c);
+                unfence(c.weights);
+                unfence(c.floats);
+            }
+        }
+    }
+}
+
+static void matmul_matches_portable_for_every_type(void **state) {
+    for_each_case(*state, check_matmul);
+}
+
+static void a_product_is_the_same_alone_as_in_a_batch(void **state) {
+    for_each_case(*state, check_alone_is_the_same);
+}
+
+static void nan_or_infinity_in_an_input_reaches_the_result(void **state) {
+    fixture *f = *state;
+    static const tr_type types[] = {TR_Q4_0, TR_Q8_0, TR_Q4_K, TR_Q6_K, TR_F16};
+    for (size_t i = 0; i < TR_COUNT(types) * 4; i++) {
+        float out[1][TR_JOB_ROWS];
+        matmul_case c = make_case(f, types[i / 4], 1, 512, 1, FILL_RANDOM);
+        ((float *)c.floats.data)[next_random(f) % 512] = i % 2 ? NAN : INFINITY;
+        multiply(i % 4 < 2 ? &f->fast : &f->portable, &c, 0, 1, 0, out);
+        assert_false(isfinite(out[0][0]));
+        unfence(c.weights);
+        unfence(c.floats);
+    }
+}
+
+static void swiglu_matches_portable(void **state) {
+    fixture *f = *state;
+    for (size_t count = 1; count <= 70; count++) {
+        float gate[70], up[70], expected[70], found[71];
+        for (size_t i = 0; i < count; i++) {
+            gate[i] = next_float(f) * (i % 5 ? 8.0f : 200.0f);
+            up[i] = next_float(f);
+        }
+        found[count] = SENTINEL;
+        f->portable.swiglu(gate, up, count, expected);
+        f->fast.swiglu(gate, up, count, found);
+        for (size_t i = 0; i < count; i++)
+            assert_true(fabsf(found[i] - expected[i]) <= fabsf(expected[i]) * 1e-6f + 1e-30f);
+        assert_true(found[count] == SENTINEL);
+    }
+}
+
+static void exponentiate_matches_portable(void **state) {
+    fixture *f = *state;
+    for (size_t count = 1; count <= 256; count += 1 + count / 20) {
+        float expected[256], found[256], largest[2];
+        for (size_t i = 0; i < count; i++)
+            expected[i] = found[i] = next_float(f) * (count % 2 ? 4.0f : 90.0f) - 1000;
+        float expected_sum = f->portable.exponentiate(expected, count, &largest[0]);
+        float found_sum = f->fast.exponentiate(found, count, &largest[1]);
+        assert_true(largest[0] == largest[1]);
+        assert_true(fabsf(found_sum - expected_sum) <= expected_sum * 2e-6f);
+        for (size_t i = 0; i < count; i++)
+            assert_true(fabsf(found[i] - expected[i]) <= expected[i] * 1e-6f + 1e-37f);
+    }
+}
+
+static void to_half_matches_portable_and_saturates(void **state) {
+    fixture *f = *state;
+    for (size_t count = 1; count <= 70; count++) {
+        float values[70];
+        uint16_t expected[70], found[71];
+        for (size_t i = 0; i < count; i++)
+            values[i] = ldexpf(next_float(f), (int)(next_random(f) % 50) - 28);
+        values[count - 1] = -INFINITY;
+        found[count] = 1;
+        f->portable.to_half(values, count, expected);
+        f->fast.to_half(values, count, found);
+        assert_memory_equal(found, expected, count * sizeof *found);
+        assert_true(tr_half_to_float(found[count - 1]) == -TR_HALF_MAX && found[count] == 1);
+    }
+}
+
+static void multiply_half_matches_portable(void **state) {
+    enum { ROWS = 15, DEPTH = 70, COLUMNS = 144 };
+    fixture *f = *state;
+    for (size_t trial = 0; trial < (size_t)ROWS * 4; trial++) {
+        static float a[ROWS][DEPTH], c[2][ROWS][COLUMNS];
+        size_t depth = 1 + next_random(f) % DEPTH, columns = 16 * (size_t)(1 + next_random(f) % 9);
+        fenced b = fence(depth * columns * sizeof(uint16_t));
+        uint16_t *halves = (uint16_t *)b.data;
+        for (size_t i = 0; i < depth * columns; i++)
+            halves[i] = tr_half_from_float(next_float(f));
+        for (size_t row = 0; row < ROWS; row++) {
+            for (size_t i = 0; i < DEPTH; i++)
+                a[row][i] = next_float(f);
+            for (size_t i = 0; i < COLUMNS; i++)
+                c[0][row][i] = c[1][row][i] = next_float(f);
+        }
+        for (int side = 0; side < 2; side++)
+            (side ? &f->fast : &f->portable)
+                ->multiply_half(&(tr_half_product){a[0], halves, c[side][0], DEPTH, columns,
+                                                   COLUMNS, 1 + trial / 4, depth, columns,
+                                                   trial % 2, halves});
+        for (size_t row = 0; row < ROWS; row++)
+            for (size_t i = 0; i < COLUMNS; i++)
+                assert_true(fabsf(c[1][row][i] - c[0][row][i]) <= (float)(depth + 1) * 0x1p-22f);
+        unfence(b);
+    }
+}
+
+static int test_kernels(const char *name, void (*add)(tr_kernels *)) {
+    fixture f = {.name = name, .random = 1};
+    tr_kernels_add_portable(&f.portable);
+    tr_kernels_init(&f.fast, add ? "portable" : name);
+    if (add)
+        add(&f.fast);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(matmul_matches_portable_for_every_type, &f),
+        cmocka_unit_test_prestate(a_product_is_the_same_alone_as_in_a_batch, &f),
+        cmocka_unit_test_prestate(nan_or_infinity_in_an_input_reaches_the_result, &f),
+        cmocka_unit_test_prestate(swiglu_matches_portable, &f),
+        cmocka_unit_test_prestate(exponentiate_matches_portable, &f),
+        cmocka_unit_test_prestate(to_half_matches_portable_and_saturates, &f),
+        cmocka_unit_test_prestate(multiply_half_matches_portable, &f),
+    };
+    print_message("kernels: %s\n", name);
+    return cmocka_run_group_tests_name(name, tests, NULL, NULL);
+}
+
+int main(void) {
+    int failed = 0;
+    for (size_t i = 1; tr_kernels_name(i); i++)
+        failed += test_kernels(tr_kernels_name(i), NULL);
+    return failed;
+}
