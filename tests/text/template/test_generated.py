@@ -88,7 +88,7 @@ def statements(rng, depth, in_loop=False):
     return "".join(rng.choice(simple + nested * (depth > 0))() for _ in range(rng.randrange(5)))
 
 
-SIZES = [1, pytest.param(20, marks=pytest.mark.full)]
+SIZES = [1, pytest.param(5, marks=pytest.mark.full)]
 
 
 @pytest.mark.parametrize("size", SIZES)

@@ -90,7 +90,7 @@ STATEMENTS = [
     "{% set g = xs|select %}{{ g|first }}{{ g|list }}{{ g|list }}",
     "{% set comma = joiner() %}{% for x in xs %}{{ comma() }}{{ x }}{% endfor %}",
     "{% if false %}{{ 1|nonesuch }}{% endif %}{{ 1|nonesuch if false }}",
-    "{% set a = long + 'x' %}{% set b = a + 'b' %}{% set c = a + 'c' %}{{ 'd' + a, 'e' + a, b, c }}",
+    "{% set a = long + 'x' %}{% set b = a + 'b' %}{% set c = a + 'c' %}{{ 'd' + a, s + a, b, c }}",
     "{% set a = xs * 9 + [0] %}{% set b = a + [1] %}{{ a[:-1] + [2], a + [3], [4] + a, b }}",
     "{{ " + " + ".join(["n"] * 150) + " }}",
 ]

@@ -57,6 +57,7 @@ def conversations():
         [user, message("assistant", "Yes.", **thought), user, answer | thought],
         [message("system", [text]), message("user", [text, text]), message("assistant", [text])],
         [message("user", [{"type": "image", "image": "a.png"}, text, {"type": "video"}])],
+        [message("user", [text | {"source_lang_code": "en", "target_lang_code": "de-DE"}])],
         [system, user, *calls(ARGUMENTS, 1), answer, user],
         [user, *calls(ARGUMENTS, 2, "Let me look.", **thought)],
         [user, *calls(json.dumps(ARGUMENTS), 1, None)],
@@ -67,6 +68,7 @@ def conversations():
         {"add_generation_prompt": True, "tools": TOOLS, "enable_thinking": False},
         {"tools": TOOLS, "enable_thinking": True, "thinking": True, "reasoning_effort": "high"},
         {"documents": [{"title": "A", "text": "B"}], "builtin_tools": ["browser", "python"]},
+        {"functions": json.dumps(TOOLS), "datetime": "1 May 2025", "date_string": "1 May 2025"},
     ]
     tokens = {"bos_token": "<s>", "eos_token": "</s>"}
     return [{"messages": chat, **tokens, **more} for chat in chats for more in options]
