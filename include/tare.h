@@ -19,7 +19,7 @@
  *
  * Ownership. A runtime owns its models and samplers, and a model its sessions. Closing an object
  * cancels the calls running under it, waits for them, and closes all that it owns; those handles
- * are then invalid. A close made from a callback takes effect as the surrounding call returns.
+ * are then invalid. A close made from a callback of such a call takes effect as it returns.
  * Every close accepts NULL. The library keeps no pointer that you pass to a call, except the
  * allocator's `user`.
  *
@@ -170,6 +170,11 @@ TARE_API const char *tare_runtime_cpu_kernels(const tare_runtime *runtime);
 
 /* ---- Models ---- */
 
+typedef enum tare_cache_type {
+    TARE_CACHE_F16,
+    TARE_CACHE_Q8_0 /* 53% of the size, at some cost in accuracy */
+} tare_cache_type;
+
 typedef struct tare_model_options {
     size_t size;
     int32_t context_tokens; /* for each session; 0: 8,192, or the model's own if smaller */
@@ -180,10 +185,15 @@ typedef struct tare_model_options {
     bool vocabulary_only;   /* enough to tokenize and template; no session can open */
     tare_progress_fn *on_progress; /* bytes read, with copy_weights */
     void *user;
+    tare_cache_type key_cache, value_cache;
+    bool profile; /* time each operation, for tare_model_op_time */
 } tare_model_options;
 
 #define TARE_MODEL_OPTIONS_INIT                                                                    \
-    { sizeof(tare_model_options), 0, 0, 0, 0, false, false, NULL, NULL }
+    {                                                                                              \
+        sizeof(tare_model_options), 0, 0, 0, 0, false, false, NULL, NULL, TARE_CACHE_F16,          \
+            TARE_CACHE_F16, false                                                                  \
+    }
 
 /* `path` is a GGUF file, the first part of a split one, or a Hugging Face folder. A model whose
  * plan does not fit is refused. A mapped file that changes between calls gives TARE_ERROR_CHANGED.
@@ -235,6 +245,24 @@ typedef struct tare_model_info {
 
 /* Valid until the model closes. */
 TARE_API const tare_model_info *tare_model_get_info(const tare_model *model);
+
+/* With `profile`, gives the time so far in one kind of operation, and returns the kind's name.
+ * Kinds count from 0, and past the last it returns NULL. */
+TARE_API const char *tare_model_op_time(const tare_model *model, size_t kind, double *seconds);
+
+/* The two ceilings on a model's speed, with all the runtime's threads at work. */
+typedef struct tare_limits {
+    size_t size;
+    double multiplies_per_second; /* 8-bit multiply-adds in registers; 0 for portable kernels */
+    double bytes_per_second;      /* reading the model's weights, and doing nothing with them */
+} tare_limits;
+
+#define TARE_LIMITS_INIT                                                                           \
+    { sizeof(tare_limits), 0, 0 }
+
+/* Takes about half a second. */
+TARE_API tare_status tare_model_measure_limits(tare_model *model, tare_limits *limits,
+                                               tare_error *err);
 
 /* ---- Tokens ---- */
 

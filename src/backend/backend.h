@@ -20,13 +20,15 @@ typedef struct tr_device_options {
 
 /* Words that the engine and a running program share. */
 typedef struct tr_signals {
-    _Atomic uint64_t cancelled_ticket; /* stops the run that has this ticket */
+    _Atomic uint64_t cancelled_ticket;        /* stops the run that has this ticket */
+    _Atomic uint64_t op_ns[TR_OP_KIND_COUNT]; /* added to by runs that are timed */
 } tr_signals;
 
 typedef struct tr_run {
     size_t first_op, end_op;
     size_t rows;
     uint64_t ticket; /* above zero */
+    bool timed;
 } tr_run;
 
 /* What a device and a program loaded on it will charge. */
@@ -59,6 +61,10 @@ typedef struct tr_backend {
 
     /* Returns when the operations are done, or soon after they are cancelled. */
     bool (*run)(tr_device *device, tr_handle loaded, const tr_run *run, tare_error *err);
+
+    /* Times bare arithmetic, and bare reading of the program's weights. */
+    void (*measure_limits)(tr_device *device, tr_handle loaded, const atomic_bool *cancelled,
+                           tare_limits *limits);
 
     /* A cache starts empty, and is resized by whole pages. Shrinking cannot fail. */
     tr_handle (*cache_open)(tr_device *device, tr_account *account, uint64_t capacity_bytes,

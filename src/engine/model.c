@@ -35,7 +35,9 @@ static bool read_options(tr_call *call, const char *path, const tare_model_optio
            check_range(call, "context_tokens", options->context_tokens, TR_MAX_CONTEXT_TOKENS) &&
            check_range(call, "batch_rows", options->batch_rows, MAX_BATCH_ROWS) &&
            check_range(call, "sessions", options->sessions, MAX_SESSIONS) &&
-           check_range(call, "logit_rows", options->logit_rows, MAX_BATCH_ROWS);
+           check_range(call, "logit_rows", options->logit_rows, MAX_BATCH_ROWS) &&
+           check_range(call, "key_cache", (int32_t)options->key_cache, TARE_CACHE_Q8_0) &&
+           check_range(call, "value_cache", (int32_t)options->value_cache, TARE_CACHE_Q8_0);
 }
 
 static void fill_defaults(tare_model_options *o, int32_t trained_context_tokens) {
@@ -54,7 +56,9 @@ static void fill_defaults(tare_model_options *o, int32_t trained_context_tokens)
 static bool build_program(tare_model *model, tare_error *err) {
     tare_model_options *options = &model->options;
     tr_program *program = &model->graph.program;
-    if (!tr_model_build(&model->graph, &model->object.arena, &model->weights, err))
+    tr_cache_types cache = {options->key_cache == TARE_CACHE_Q8_0 ? TR_Q8_0 : TR_F16,
+                            options->value_cache == TARE_CACHE_Q8_0 ? TR_Q8_0 : TR_F16};
+    if (!tr_model_build(&model->graph, &model->object.arena, &model->weights, cache, err))
         return false;
     fill_defaults(options, (int32_t)model->graph.trained_context_tokens);
     return tr_program_plan(program, (uint32_t)options->batch_rows, (uint32_t)options->logit_rows,

@@ -109,7 +109,7 @@ static void *input(const step *s, tr_value value, size_t rows) {
 
 static bool run(const step *s, size_t first_op, size_t end_op, size_t rows) {
     const tare_model *model = s->model;
-    tr_run request = {first_op, end_op, rows, s->call->turn};
+    tr_run request = {first_op, end_op, rows, s->call->turn, model->options.profile};
     return model->slot->backend->run(model->device, model->loaded, &request, &s->call->err);
 }
 

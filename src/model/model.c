@@ -73,13 +73,15 @@ static bool holds_a_whole_model(const tr_weights *weights, tare_error *err) {
            TR_FAIL(err, TARE_ERROR_FORMAT, "it holds a vocabulary at most, and no tensors");
 }
 
-bool tr_model_build(tr_model *model, tr_arena *arena, const tr_weights *weights, tare_error *err) {
+bool tr_model_build(tr_model *model, tr_arena *arena, const tr_weights *weights,
+                    tr_cache_types cache_types, tare_error *err) {
     const architecture *found = recognise(weights, err);
     if (!found || !holds_a_whole_model(weights, err))
         return TR_FAIL_IN(err, "%s", weights->path);
 
     const tr_naming *naming = weights->config ? &folder_naming : &gguf_naming;
     tr_builder b = tr_builder_start(&model->program, arena, weights, naming, err);
+    model->program.cache_types = cache_types;
     tr_decoder decoder = tr_decoder_read(&b, found->name);
     model->architecture = found->name;
     model->layers = decoder.layers;

@@ -15,6 +15,7 @@ typedef struct tr_model {
 } tr_model;
 
 /* The program's tables lie in `arena`. Reads no weights, but for a vector of rotary factors. */
-bool tr_model_build(tr_model *model, tr_arena *arena, const tr_weights *weights, tare_error *err);
+bool tr_model_build(tr_model *model, tr_arena *arena, const tr_weights *weights,
+                    tr_cache_types cache_types, tare_error *err);
 
 #endif

@@ -135,8 +135,14 @@ tr_value tr_rotary(tr_builder *b, tr_value x, tr_value angles, uint32_t head_siz
 
 tr_cache_layer tr_store(tr_builder *b, tr_value keys, tr_value values, uint32_t head_size) {
     tr_program *p = b->program;
-    tr_cache_layer cache = {p->page_bytes, width_of(b, keys) / head_size, head_size};
-    p->page_bytes += 2 * tr_cache_head_bytes(&cache) * cache.heads;
+    tr_cache_layer cache = {p->page_bytes, width_of(b, keys) / head_size, head_size,
+                            p->cache_types};
+    if ((cache.types.keys == TR_Q8_0 || cache.types.values == TR_Q8_0) && head_size % 32)
+        tr_builder_fail(b, TARE_ERROR_UNSUPPORTED,
+                        "its heads have %" PRIu32
+                        " values, and a Q8_0 cache needs a multiple of 32",
+                        head_size);
+    p->page_bytes += tr_cache_head_bytes(&cache) * cache.heads;
     emit(b, (tr_op){.kind = TR_OP_STORE, .in = {p->rows, keys, values}, .cache = cache}, 0);
     return cache;
 }

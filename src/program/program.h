@@ -70,6 +70,11 @@ typedef struct tr_choice {
     float weight;
 } tr_choice;
 
+/* Each is TR_F16 or TR_Q8_0. */
+typedef struct tr_cache_types {
+    tr_type keys, values;
+} tr_cache_types;
+
 #define TR_OP_INPUTS 3
 
 typedef struct tr_op {
@@ -90,6 +95,7 @@ typedef struct tr_op {
         struct tr_cache_layer {
             uint64_t offset; /* within a page */
             uint32_t heads, head_size;
+            tr_cache_types types;
         } cache;
         struct {
             uint32_t count, used;
@@ -111,6 +117,7 @@ typedef struct tr_program {
     tr_value rows, embeddings; /* the body's inputs */
     tr_value picks;            /* the head's input: a row's index in the body, as an int32_t */
     tr_value logits;
+    tr_cache_types cache_types;
     uint64_t page_bytes;
 
     /* Set by the planner. */
@@ -118,9 +125,14 @@ typedef struct tr_program {
     uint64_t scratch_bytes;
 } tr_program;
 
-/* A page's keys, or its values, for one head, as 16-bit floats. */
+/* The size of a page's keys, or its values, for one head. */
+static inline size_t tr_cache_part_bytes(const tr_cache_layer *layer, tr_type type) {
+    return tr_type_bytes(type, TR_PAGE_SLOTS * tr_round_up(layer->head_size, TR_HEAD_ALIGNMENT));
+}
+
 static inline size_t tr_cache_head_bytes(const tr_cache_layer *layer) {
-    return TR_PAGE_SLOTS * tr_round_up(layer->head_size, TR_HEAD_ALIGNMENT) * sizeof(uint16_t);
+    return tr_cache_part_bytes(layer, layer->types.keys) +
+           tr_cache_part_bytes(layer, layer->types.values);
 }
 
 static inline uint64_t tr_cache_bytes(const tr_program *program, size_t slots) {

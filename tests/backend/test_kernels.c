@@ -254,6 +254,23 @@ static void to_half_matches_portable_and_saturates(void **state) {
     }
 }
 
+static void expand_matches_portable(void **state) {
+    enum { ROWS = 96, COLUMNS = 64 };
+    fixture *f = *state;
+    static int8_t codes[ROWS * COLUMNS];
+    static uint16_t scales[ROWS * COLUMNS / TR_PART], halves[2][ROWS * COLUMNS];
+    for (size_t i = 0; i < TR_COUNT(codes); i++) {
+        codes[i] = (int8_t)(next_float(f) * 127);
+        scales[i / TR_PART] = tr_half_from_float(next_float(f) + 1);
+    }
+    for (int down = 0; down < 2; down++) {
+        tr_byte_matrix matrix = {codes, scales, down ? ROWS : 37, COLUMNS, down, codes};
+        f->portable.expand(&matrix, halves[0]);
+        f->fast.expand(&matrix, halves[1]);
+        assert_memory_equal(halves[0], halves[1], sizeof halves[0]);
+    }
+}
+
 static void multiply_half_matches_portable(void **state) {
     enum { ROWS = 15, DEPTH = 70, COLUMNS = 144 };
     fixture *f = *state;
@@ -295,6 +312,7 @@ static int test_kernels(const char *name, void (*add)(tr_kernels *)) {
         cmocka_unit_test_prestate(swiglu_matches_portable, &f),
         cmocka_unit_test_prestate(exponentiate_matches_portable, &f),
         cmocka_unit_test_prestate(to_half_matches_portable_and_saturates, &f),
+        cmocka_unit_test_prestate(expand_matches_portable, &f),
         cmocka_unit_test_prestate(multiply_half_matches_portable, &f),
     };
     print_message("kernels: %s\n", name);

@@ -1,61 +1,19 @@
-/* The cache, and attention over it.
+/* Attention over the cache.
  *
- * In a page, a head's keys lie by dimension and its values by slot. Both products of attention are
- * then one kernel with no horizontal sums. The heads that share a key share each pass over it.
+ * The heads that share a key share each pass over it.
  *
  * A query's softmax is taken over fixed segments of the cache, which are merged in order. It gives
  * the same bits whether one thread takes all the segments, or several take one each. */
 #include <math.h>
 #include <string.h>
 
-#include "backend/cpu/machine.h"
+#include "backend/cpu/cache.h"
 
 #define SEGMENT_SLOTS 256
 #define MAX_QUERIES 48
 #define MAX_QUERY_VALUES (MAX_QUERIES * 128)
 #define TASKS_PER_THREAD 4
 #define SPLIT_BYTES (256 * TR_KIB) /* the least room for the shares of split segments */
-
-/* Where a head's keys for a slot's page begin. Its values follow them. */
-static uint16_t *page_keys(const tr_machine *m, const tr_cache_layer *layer, tr_handle cache,
-                           size_t head, size_t slot) {
-    const tr_region *pages = tr_handle_address(cache);
-    return (uint16_t *)(pages->start + slot / TR_PAGE_SLOTS * m->program->page_bytes +
-                        layer->offset + 2 * head * tr_cache_head_bytes(layer));
-}
-
-static size_t padded_size(const tr_cache_layer *layer) {
-    return tr_round_up(layer->head_size, TR_HEAD_ALIGNMENT);
-}
-
-typedef struct storing {
-    const tr_machine *m;
-    const tr_op *op;
-} storing;
-
-static void store_head(void *context, size_t head, int thread) {
-    const tr_machine *m = ((const storing *)context)->m;
-    const tr_op *op = ((const storing *)context)->op;
-    size_t size = op->cache.head_size, padded = padded_size(&op->cache);
-    uint16_t *key = tr_machine_thread_work(m, thread);
-    for (size_t i = 0; i < m->run.rows; i++) {
-        const tr_row *row = tr_machine_row(m, op->in[0], i);
-        size_t slot = (size_t)row->slot % TR_PAGE_SLOTS;
-        uint16_t *keys = page_keys(m, &op->cache, row->cache, head, (size_t)row->slot);
-        m->kernels->to_half((const float *)tr_machine_row(m, op->in[1], i) + head * size, size,
-                            key);
-        for (size_t k = 0; k < size; k++)
-            keys[k * TR_PAGE_SLOTS + slot] = key[k];
-        m->kernels->to_half((const float *)tr_machine_row(m, op->in[2], i) + head * size, size,
-                            keys + (TR_PAGE_SLOTS + slot) * padded);
-    }
-}
-
-size_t tr_cpu_store(tr_machine *m, const tr_op *op, const tr_op *end) {
-    (void)end;
-    tr_pool_run(m->pool, store_head, &(storing){m, op}, op->cache.heads);
-    return 1;
-}
 
 /* Queries are numbered by row, then by head among those that share a key. A bundle is a run of them
  * in one session. */
@@ -86,6 +44,7 @@ typedef struct desk {
     float values[MAX_QUERY_VALUES];
     float scores[MAX_QUERIES][SEGMENT_SLOTS + 16]; /* padded, or all rows share cache sets */
     share shares[MAX_QUERIES], totals[MAX_QUERIES];
+    uint16_t expanded[TR_PAGE_SLOTS * TR_MAX_HEAD_SIZE];
 } desk;
 
 _Static_assert(sizeof(desk) <= TR_THREAD_WORK_BYTES, "a thread's memory must hold its desk");
@@ -114,20 +73,25 @@ static void attend_segment(const attention *a, desk *d, size_t head, bundle b, s
                            share *shares, float *values) {
     const tr_machine *m = a->m;
     const tr_cache_layer *layer = &a->op->cache;
-    tr_handle cache = a->rows[b.first / a->group].cache;
-    size_t all_slots = slots_seen(a, b.first + b.count - 1);
-    size_t slots = TR_MIN(all_slots - first_slot, SEGMENT_SLOTS);
-    size_t to_values = TR_PAGE_SLOTS * a->padded, to_next_page = m->program->page_bytes / 2;
-    const uint16_t *first_keys = page_keys(m, layer, cache, head, first_slot), *keys = first_keys;
+    size_t slots = TR_MIN(slots_seen(a, b.first + b.count - 1) - first_slot, SEGMENT_SLOTS);
+    size_t page_bytes = m->program->page_bytes, stride = TR_COUNT(d->scores[0]);
+    tr_page_head first =
+        tr_page_head_at(m, layer, a->rows[b.first / a->group].cache, head, first_slot);
 
-    for (size_t at = 0; at < slots; at += TR_PAGE_SLOTS) {
-        keys = first_keys + at / TR_PAGE_SLOTS * to_next_page;
-        m->kernels->multiply_half(&(tr_half_product){
-            d->queries, keys, d->scores[0] + at, layer->head_size, TR_PAGE_SLOTS,
-            TR_COUNT(d->scores[0]), b.count, layer->head_size,
-            tr_round_up(TR_MIN(slots - at, TR_PAGE_SLOTS), 16), .overwrite = true,
-            .next = at + TR_PAGE_SLOTS < slots ? keys + to_next_page : first_keys + to_values});
+    tr_half_product product = {.a = d->queries,
+                               .a_stride = layer->head_size,
+                               .b_stride = TR_PAGE_SLOTS,
+                               .c_stride = stride,
+                               .rows = b.count,
+                               .depth = layer->head_size,
+                               .overwrite = true};
+    for (size_t at = 0, offset = 0; at < slots; at += TR_PAGE_SLOTS, offset += page_bytes) {
+        product.c = d->scores[0] + at;
+        product.columns = tr_round_up(TR_MIN(slots - at, TR_PAGE_SLOTS), 16);
+        product.next = at + TR_PAGE_SLOTS < slots ? first.keys + offset + page_bytes : first.values;
+        tr_page_multiply(m, layer, first.keys + offset, true, product, d->expanded);
     }
+
     for (size_t i = 0; i < b.count; i++) {
         size_t seen = slots_seen(a, b.first + i);
         seen = seen > first_slot ? TR_MIN(seen - first_slot, slots) : 0;
@@ -135,14 +99,22 @@ static void attend_segment(const attention *a, desk *d, size_t head, bundle b, s
             seen ? m->kernels->exponentiate(d->scores[i], seen, &shares[i].largest) : 0;
         memset(d->scores[i] + seen, 0, (slots - seen) * sizeof(float));
     }
-    for (size_t at = 0; at < slots; at += TR_PAGE_SLOTS) {
-        keys = first_keys + at / TR_PAGE_SLOTS * to_next_page;
-        bool more = first_slot + at + TR_PAGE_SLOTS < all_slots;
-        const uint16_t *next = more ? keys + to_next_page : keys;
-        m->kernels->multiply_half(&(tr_half_product){
-            d->scores[0] + at, keys + to_values, values, TR_COUNT(d->scores[0]), a->padded,
-            a->padded, b.count, TR_MIN(slots - at, TR_PAGE_SLOTS), a->padded, .overwrite = at == 0,
-            .next = at + TR_PAGE_SLOTS < slots ? next + to_values : next});
+
+    bool is_last = first_slot + slots == slots_seen(a, b.first + b.count - 1);
+    product = (tr_half_product){.c = values,
+                                .a_stride = stride,
+                                .b_stride = a->padded,
+                                .c_stride = a->padded,
+                                .rows = b.count,
+                                .columns = a->padded};
+    for (size_t at = 0, offset = 0; at < slots; at += TR_PAGE_SLOTS, offset += page_bytes) {
+        product.a = d->scores[0] + at;
+        product.depth = TR_MIN(slots - at, TR_PAGE_SLOTS);
+        product.overwrite = at == 0;
+        product.next = at + TR_PAGE_SLOTS < slots ? first.values + offset + page_bytes
+                       : is_last                  ? first.values
+                                                  : first.keys + offset + page_bytes;
+        tr_page_multiply(m, layer, first.values + offset, false, product, d->expanded);
     }
 }
 
@@ -245,7 +217,7 @@ size_t tr_cpu_attention(tr_machine *m, const tr_op *op, const tr_op *end) {
     (void)end;
     tr_carver carver = {m->work, 0};
     attention a = {m, op, tr_machine_row(m, op->in[0], 0), group_of(m->program, op),
-                   .padded = padded_size(&op->cache)};
+                   .padded = tr_cache_padded_size(&op->cache)};
     size_t queries = m->run.rows * a.group, heads = op->cache.heads;
     a.bundles = tr_carve(&carver, queries, sizeof(bundle));
     make_bundles(&a);

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/machine.h"
 #include "base/error.h"
+#include "base/system.h"
 
 struct tr_device {
     tr_region memory;
@@ -126,9 +127,20 @@ static bool run(tr_device *device, tr_handle loaded, const tr_run *request, tare
     tr_machine *m = tr_handle_address(loaded);
     m->run = *request;
     const tr_op *op = m->program->ops + request->first_op, *end = m->program->ops + request->end_op;
-    while (op < end && !tr_machine_cancelled(m))
-        op += operations[op->kind].run(m, op, end);
+    while (op < end && !tr_machine_cancelled(m)) {
+        tr_op_kind kind = op->kind;
+        uint64_t start_ns = request->timed ? tr_clock_ns() : 0;
+        op += operations[kind].run(m, op, end);
+        if (request->timed)
+            atomic_fetch_add(&m->signals->op_ns[kind], tr_clock_ns() - start_ns);
+    }
     return !tr_machine_cancelled(m) || TR_FAIL(err, TARE_CANCELLED, "cancelled");
+}
+
+static void measure_limits(tr_device *device, tr_handle loaded, const atomic_bool *cancelled,
+                           tare_limits *limits) {
+    (void)device;
+    tr_cpu_measure_limits(tr_handle_address(loaded), cancelled, limits);
 }
 
 static void cache_close(tr_device *device, tr_handle handle) {
@@ -176,6 +188,7 @@ const tr_backend *tr_cpu_backend(void) {
         .input = input,
         .output = output,
         .run = run,
+        .measure_limits = measure_limits,
         .cache_open = cache_open,
         .cache_resize = cache_resize,
         .cache_copy = cache_copy,

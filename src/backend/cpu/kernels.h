@@ -72,8 +72,18 @@ typedef struct tr_half_product {
     size_t a_stride, b_stride, c_stride;
     size_t rows, depth, columns; /* columns are a multiple of 16 */
     bool overwrite;
-    const uint16_t *next; /* the next b; only a hint */
+    const void *next; /* the next b; only a hint */
 } tr_half_product;
+
+/* Some rows of a cache in Q8_0. Each 16-bit scale covers 32 codes: of one column if `down`, and
+ * otherwise of one row. */
+typedef struct tr_byte_matrix {
+    const int8_t *codes;
+    const uint16_t *scales;
+    size_t rows, columns; /* columns are a multiple of 32 */
+    bool down;
+    const void *next; /* the next codes; only a hint */
+} tr_byte_matrix;
 
 typedef struct tr_kernels {
     tr_matmul_fn *matmul[TR_TYPE_COUNT];
@@ -88,11 +98,17 @@ typedef struct tr_kernels {
     /* Saturates at the largest finite value. */
     void (*to_half)(const float *values, size_t count, uint16_t *out);
 
+    void (*expand)(const tr_byte_matrix *matrix, uint16_t *halves);
     void (*multiply_half)(const tr_half_product *product);
 
     /* Replaces each of `count` scores by exp(score - largest), and returns their sum. May write
      * zeros up to the next multiple of 16. */
     float (*exponentiate)(float *scores, size_t count, float *largest);
+
+    /* For measuring the machine. One reads whole lines of 64 bytes. The other, which may be NULL,
+     * does nothing but 8-bit multiply-adds, and returns how many. */
+    uint32_t (*read)(const uint8_t *data, size_t size);
+    uint64_t (*spin)(uint32_t *sink);
 } tr_kernels;
 
 /* Fills the table. The name is one that tr_cpu_kernels_choose gave. */

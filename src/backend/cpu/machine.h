@@ -7,7 +7,7 @@
 #include "base/pool.h"
 
 /* Each thread's own memory for a task. */
-#define TR_THREAD_WORK_BYTES (104 * TR_KIB)
+#define TR_THREAD_WORK_BYTES (168 * TR_KIB)
 
 typedef struct tr_machine {
     tr_region memory; /* this struct and the three areas below */
@@ -79,5 +79,8 @@ typedef size_t tr_cpu_work_fn(const tr_program *program, const tr_kernels *kerne
                               const tr_op *op);
 
 tr_cpu_work_fn tr_cpu_linear_work, tr_cpu_gated_work, tr_cpu_attention_work, tr_cpu_experts_work;
+
+/* Uses no scratch, so it may run beside a step. */
+void tr_cpu_measure_limits(const tr_machine *m, const atomic_bool *cancelled, tare_limits *limits);
 
 #endif

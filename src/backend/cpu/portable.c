@@ -85,6 +85,16 @@ static void to_half(const float *values, size_t count, uint16_t *out) {
             fabsf(values[i]) > TR_HALF_MAX ? copysignf(TR_HALF_MAX, values[i]) : values[i]);
 }
 
+static void expand(const tr_byte_matrix *m, uint16_t *halves) {
+    for (size_t row = 0, at = 0; row < m->rows; row++) {
+        for (size_t column = 0; column < m->columns; column++, at++) {
+            uint16_t scale =
+                m->scales[m->down ? row / TR_PART * m->columns + column : at / TR_PART];
+            halves[at] = tr_half_from_float(tr_half_to_float(scale) * (float)m->codes[at]);
+        }
+    }
+}
+
 static void multiply_half(const tr_half_product *p) {
     enum { WIDTH = 16 };
     for (size_t row = 0; p->overwrite && row < p->rows; row++)
@@ -115,11 +125,20 @@ static float exponentiate(float *scores, size_t count, float *largest) {
     return sum;
 }
 
+static uint32_t read_lines(const uint8_t *data, size_t size) {
+    uint32_t sum = 0;
+    for (size_t at = 0; at < size; at += 64)
+        sum += data[at];
+    return sum;
+}
+
 void tr_kernels_add_portable(tr_kernels *kernels) {
     *kernels = (tr_kernels){.quantise = quantise,
                             .swiglu = swiglu,
                             .to_half = to_half,
+                            .expand = expand,
                             .multiply_half = multiply_half,
+                            .read = read_lines,
                             .exponentiate = exponentiate};
     for (uint32_t type = 0; type < TR_TYPE_COUNT; type++) {
         const tr_type_info *info = tr_type_info_of(type);

@@ -154,6 +154,22 @@ static void multiply_half(const tr_half_product *given) {
     }
 }
 
+static void expand(const tr_byte_matrix *given, uint16_t *halves) {
+    const tr_byte_matrix m = *given;
+    for (size_t row = 0, at = 0; row < m.rows; row++) {
+        const uint16_t *down_scales = m.scales + row / TR_PART * m.columns;
+        for (size_t column = 0; column < m.columns; column += TR_PART, at += TR_PART) {
+            prefetch(beyond(m.next, at));
+            vfloat across = m.down ? vf_set(0) : vf_from_half(vi_set(m.scales[at / TR_PART]), 0);
+            UNROLLED_FOR (size_t i = 0; i < TR_PART; i += LANES) {
+                vfloat scale = m.down ? vf_load_half(down_scales + column + i) : across;
+                vf_store_half(halves + at + i,
+                              vf_multiply(vf_from_int(vi_load_bytes(m.codes + at + i)), scale));
+            }
+        }
+    }
+}
+
 /* ---- Element by element ---- */
 
 /* exp(x) = 2^n * exp(r), with |r| <= ln(2) / 2 and a Taylor series for exp(r), to about 2 parts in

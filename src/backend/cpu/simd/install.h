@@ -5,6 +5,7 @@
 #include "backend/cpu/simd/unpack_grid.h"
 #include "backend/cpu/simd/quantised.h"
 #include "backend/cpu/simd/floats.h"
+#include "backend/cpu/simd/limits.h"
 /* clang-format on */
 
 static void install(tr_kernels *kernels) {
@@ -20,6 +21,9 @@ static void install(tr_kernels *kernels) {
     kernels->quantise = quantise;
     kernels->swiglu = swiglu;
     kernels->to_half = to_half;
+    kernels->expand = expand;
+    kernels->read = read_lines;
+    kernels->spin = spin;
     kernels->multiply_half = multiply_half;
     kernels->exponentiate = exponentiate;
 }

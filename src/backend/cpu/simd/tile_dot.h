@@ -4,6 +4,9 @@
 
 #define HAS_SPLIT_INPUTS 0
 
+/* The fastest multiply that the instruction set has, for measuring its limit. */
+INLINE vint bare_product(vint sum, vint a, vint b) { return vi_dot(sum, a, b); }
+
 INLINE tr_input_format format_of(form f) {
     return f.by_part ? TR_INPUT_BY_PART : TR_INPUT_BY_BLOCK;
 }

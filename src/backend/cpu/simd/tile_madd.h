@@ -12,6 +12,11 @@
 #endif
 #define HAS_SPLIT_INPUTS 1
 
+/* The fastest multiply that the instruction set has, for measuring its limit. */
+INLINE vint bare_product(vint sum, vint a, vint b) {
+    return _mm256_add_epi16(b, _mm256_maddubs_epi16(a, sum));
+}
+
 INLINE tr_input_format format_of(form f) {
     return (f.by_part ? TR_INPUT_BY_PART : TR_INPUT_BY_BLOCK) | (f.bits == 8 ? TR_INPUT_SPLIT : 0);
 }

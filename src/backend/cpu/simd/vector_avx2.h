@@ -49,6 +49,11 @@ INLINE void vi_load_words(const uint8_t *from, size_t stride, vint words[4]) {
     words[3] = _mm256_unpackhi_epi64(c, d);
 }
 
+/* A signed byte to each lane. */
+INLINE vint vi_load_bytes(const int8_t *from) {
+    return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from));
+}
+
 /* Stores the lanes of four vectors, in order, as bytes. They must fit. */
 INLINE void vi_store_bytes(int8_t *to, const vint v[4]) {
     vint bytes = _mm256_packs_epi16(_mm256_packs_epi32(v[0], v[1]), _mm256_packs_epi32(v[2], v[3]));

@@ -47,6 +47,8 @@ INLINE void vi_load_words(const uint8_t *from, size_t stride, vint words[4]) {
     words[3] = _mm512_unpackhi_epi64(c, d);
 }
 
+INLINE vint vi_load_bytes(const int8_t *from) { return _mm512_cvtepi8_epi32(load_quarter(from)); }
+
 INLINE void vi_store_bytes(int8_t *to, const vint v[4]) {
     UNROLLED_FOR (size_t i = 0; i < 4; i++)
         _mm_storeu_si128((__m128i *)(to + i * LANES), _mm512_cvtsepi32_epi8(v[i]));

@@ -1,0 +1,28 @@
+/* The loops that measure a machine: one only reads, and the other only multiplies. */
+
+#define READ_AHEAD_BYTES 4096
+
+static uint32_t read_lines(const uint8_t *data, size_t size) {
+    vint sum = vi_set(0);
+    for (size_t at = 0; at + CACHE_LINE <= size; at += CACHE_LINE) {
+        prefetch(beyond(data, at + READ_AHEAD_BYTES));
+        UNROLLED_FOR (size_t i = 0; i < CACHE_LINE; i += sizeof(vint))
+            sum = vi_xor(sum, vi_load(data + at + i));
+    }
+    return vi_largest(sum);
+}
+
+static uint64_t spin(uint32_t *sink) {
+    enum { CHAINS = 12, ROUNDS = 1 << 16 }; /* enough chains to hide a multiply's latency */
+    vint sums[CHAINS], a = vi_set(*sink), b = vi_set(*sink + 1);
+    UNROLLED_FOR (int i = 0; i < CHAINS; i++)
+        sums[i] = vi_set(*sink + (uint32_t)i);
+    ROLLED_FOR (int round = 0; round < ROUNDS; round++) {
+        UNROLLED_FOR (int i = 0; i < CHAINS; i++)
+            sums[i] = bare_product(sums[i], a, b);
+    }
+    UNROLLED_FOR (int i = 0; i < CHAINS; i++)
+        a = vi_xor(a, sums[i]);
+    *sink = vi_largest(a);
+    return (uint64_t)ROUNDS * CHAINS * sizeof(vint);
+}

@@ -1,0 +1,29 @@
+/* Where a model's time goes, and how fast it could be. */
+#include "engine/model.h"
+
+const char *tare_model_op_time(const tare_model *model, size_t kind, double *seconds) {
+    static const char names[TR_OP_KIND_COUNT][12] = {
+        [TR_OP_EMBED] = "embed",   [TR_OP_PICK] = "pick",           [TR_OP_RMS_NORM] = "norm",
+        [TR_OP_ADD] = "add",       [TR_OP_LINEAR] = "linear",       [TR_OP_GATED] = "gated",
+        [TR_OP_ANGLES] = "angles", [TR_OP_ROTARY] = "rotary",       [TR_OP_STORE] = "store",
+        [TR_OP_ROUTE] = "route",   [TR_OP_ATTENTION] = "attention", [TR_OP_EXPERTS] = "experts"};
+    if (!model || !seconds || kind >= TR_OP_KIND_COUNT)
+        return NULL;
+    *seconds = (double)atomic_load(&model->signals.op_ns[kind]) * 1e-9;
+    return names[kind];
+}
+
+tare_status tare_model_measure_limits(tare_model *model, tare_limits *limits, tare_error *err) {
+    tr_call call;
+    tare_limits full = TARE_LIMITS_INIT;
+    bool ok = tr_model_call_begin(&call, model) &&
+              TR_REQUIRE(&call, limits, "the limits are NULL") &&
+              TR_REQUIRE(&call, model->device, "the model was loaded with vocabulary_only") &&
+              tr_struct_read(&full, limits, "limits", &call.err);
+    if (ok) {
+        model->slot->backend->measure_limits(model->device, model->loaded, &model->object.cancelled,
+                                             &full);
+        tr_struct_write(limits, &full);
+    }
+    return tr_call_end(&call, ok && tr_not_cancelled(&model->object.cancelled, &call.err), err);
+}
