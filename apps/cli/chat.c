@@ -44,6 +44,7 @@ static bool take_turn(conversation *c, const char *text, bool multiline, tare_er
 /* Reports a turn that failed, and returns whether the chat can go on. */
 static bool recover(conversation *c, const tare_error *err) {
     if (err->status == TARE_CANCELLED && atomic_exchange(os_interrupted(), false)) {
+        output_resume(&c->app->out);
         output_print(&c->app->log, "[stopped]\n");
         return true;
     }
@@ -86,6 +87,7 @@ static bool edit_turns(conversation *c, line_editor *editor, bool multiline, tar
     for (;;) {
         /* A Ctrl-C that came as the answer ended was meant for the answer. */
         *os_interrupted() = false;
+        output_resume(&c->app->log);
         output_print(&c->app->log, "\n");
         if (!read_message(editor, multiline, &message, err))
             return false;

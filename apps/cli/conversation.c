@@ -1,8 +1,8 @@
 #include "cli/conversation.h"
 
-#define ANSWER_ROOM_TOKENS                                                                         \
-    4096 /* what a growing context leaves for an answer of unknown length                          \
-          */
+/* What a growing context leaves for an answer of unknown length, and if memory is short. */
+#define ANSWER_ROOM_TOKENS 4096
+#define LEAST_ROOM_TOKENS 256
 
 /* ---- The session ---- */
 
@@ -36,18 +36,21 @@ static bool make_room(conversation *c, size_t prompt_tokens, tare_error *err) {
             prompt_tokens, c->grows ? "the model was trained for" : "-c allows", (int)most,
             c->grows ? "shorten it, or go past that with -c" : "shorten it, or raise -c");
 
-    int64_t wanted =
-        prompt + (c->options.max_tokens < 0 ? ANSWER_ROOM_TOKENS : c->options.max_tokens);
-    if (wanted > now && now < most) {
+    int64_t room = c->options.max_tokens < 0 ? ANSWER_ROOM_TOKENS : c->options.max_tokens;
+    if (prompt + room > now && now < most) {
         /* A session that exists grows by half or more, so that a long chat is seldom copied. */
-        int64_t larger = c->session ? TR_MAX(wanted, now + now / 2) : wanted;
+        int64_t larger = TR_MAX(prompt + room, c->session ? now + now / 2 : 0);
         if (move_to_session_of(c, (int32_t)TR_MIN(larger, most), err))
             return true;
-        if (prompt >= now)
-            return TR_FAIL_IN(err, "cannot grow the context for a prompt of %zu tokens",
-                              prompt_tokens);
     }
-    return c->session || move_to_session_of(c, (int32_t)now, err);
+    if (prompt < now)
+        return c->session || move_to_session_of(c, (int32_t)now, err);
+
+    /* Memory is short: give up the cache, and settle for less room. */
+    use_session(c, NULL);
+    int64_t least = prompt + TR_MIN(room, LEAST_ROOM_TOKENS);
+    return move_to_session_of(c, (int32_t)TR_MIN(least, most), err) ||
+           TR_FAIL_IN(err, "cannot grow the context for a prompt of %zu tokens", prompt_tokens);
 }
 
 /* ---- Answering ---- */

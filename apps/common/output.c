@@ -66,8 +66,15 @@ void output_print(output *out, const char *format, ...) {
 bool output_flush(output *out, tare_error *err) {
     if (!out->error && fflush(out->file) != 0)
         out->error = errno;
+    if (out->error == EINTR)
+        return TR_FAIL(err, TARE_CANCELLED, "cancelled");
     return !out->error ||
            TR_FAIL(err, TARE_ERROR_FILE, "cannot write the output: %s", strerror(out->error));
+}
+
+void output_resume(output *out) {
+    if (out->error == EINTR)
+        out->error = 0;
 }
 
 short_text size_text(uint64_t bytes) {

@@ -21,8 +21,11 @@ void output_write(output *out, tr_text text);
 /* For a line or so: more than 4 KiB is cut. */
 void output_print(output *out, const char *format, ...) TR_PRINTF(2, 3);
 
-/* Fails if any write so far has. */
+/* Fails if any write so far has: with TARE_CANCELLED if Ctrl-C broke off one that was blocked. */
 bool output_flush(output *out, tare_error *err);
+
+/* Lets writing go on after such a Ctrl-C. */
+void output_resume(output *out);
 
 /* Such as "1.50 GiB". Returned by value, so that `size_text(n).text` can be an argument. */
 typedef struct short_text {

@@ -7,6 +7,7 @@ import select
 import subprocess
 import termios
 import time
+from pathlib import Path
 
 PATIENCE_SECONDS = 60
 
@@ -44,12 +45,19 @@ class Terminal:
         """Returns what came before it, once the editor waits for keys."""
         shown = self.read_until(r"\x1b\[\?2004h[^>]*?(> |  )")
         while self.is_in_line_mode():
+            assert self.process.poll() is None
             time.sleep(0.001)
+        self.wait_until_blocked()
         return shown
 
     def say(self, keys):
         self.press(keys + "\r")
         return self.wait_for_prompt()
+
+    def wait_until_blocked(self):
+        while ") S " not in Path(f"/proc/{self.process.pid}/stat").read_text():
+            assert self.process.poll() is None
+            time.sleep(0.001)
 
     def is_in_line_mode(self):
         return bool(termios.tcgetattr(self.keys)[3] & termios.ICANON)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-CTRL_A, CTRL_C, CTRL_D, UP = "\x01", "\x03", "\x04", "\x1b[A"
+CTRL_A, CTRL_C, CTRL_D, CTRL_S, UP = "\x01", "\x03", "\x04", "\x13", "\x1b[A"
 
 # Raises the conversation when the user's message ends in "?", and otherwise lets it go on.
 TELLING_TEMPLATE = (
@@ -106,6 +106,18 @@ def test_ctrl_c_stops_the_answer_and_keeps_the_chat(chat):
     terminal.press("/clear\r")
     terminal.wait_for_prompt()
     assert conversation(terminal) == ["?"]
+
+
+def test_ctrl_c_keeps_the_chat_when_the_terminal_is_not_taking_output(chat):
+    terminal = chat("-n", -1, "-c", 1_000_000, "-t", 1)
+    terminal.press("go\r")
+    terminal.read_until("Q")
+    terminal.press(CTRL_S)
+    terminal.wait_until_blocked()
+    terminal.press(CTRL_C)
+    assert "[stopped]" in terminal.wait_for_prompt()
+    terminal.press("again\r")
+    terminal.read_until("Q")
 
 
 @pytest.mark.parametrize(("key", "status"), [(CTRL_C, 130), (CTRL_D, 0)])

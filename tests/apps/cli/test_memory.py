@@ -1,7 +1,9 @@
 """tare plan and tare audit."""
 
+import itertools
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -56,23 +58,50 @@ def test_an_audit_passes(succeed, models, name):
 
 
 @pytest.fixture(scope="module")
-def leaky_library(tmp_path_factory):
-    library = tmp_path_factory.mktemp("leak") / "leak.so"
-    source = Path(__file__).with_name("leak.c")
+def with_faults(tmp_path_factory):
+    """An environment that preloads faults.c."""
+    library = tmp_path_factory.mktemp("faults") / "faults.so"
+    source = Path(__file__).with_name("faults.c")
     subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library], check=True)
-    return library
+    return os.environ | {"LD_PRELOAD": str(library)}
 
 
 @pytest.mark.usefixtures("unsanitized")
 @pytest.mark.parametrize(
     "kind", ["private memory", "mappings", "descriptors", "threads", "nothing"]
 )
-def test_an_audit_fails_on_a_deliberate_leak(tare, model, leaky_library, kind):
-    leaky = os.environ | {"LD_PRELOAD": str(leaky_library), "LEAK": kind}
-    result = tare("audit", "-m", model, "--cycles", 5, env=leaky)
+def test_an_audit_fails_on_a_deliberate_leak(tare, model, with_faults, kind):
+    result = tare("audit", "-m", model, "--cycles", 5, env=with_faults | {"LEAK": kind})
     if kind == "nothing":
         assert result.returncode == 0, result.stderr
         assert b"No growth in 5 cycles" in result.stdout
     else:
         assert result.returncode == 1
         assert f"{kind} grew".encode() in result.stderr
+
+
+@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.parametrize(
+    "call",
+    [
+        "run -n 2 -i",
+        "run -n 2 --json -no-cnv",
+        "plan --json",
+        "audit --cycles 1 -n 1 --json",
+        "bench -p 0 -n 1 -np 2 -r 1 --json",
+        "perplexity -f - -c 4 --kl-divergence-base saved",
+        "inspect",
+        "tokenize",
+        "template --input -",
+    ],
+)
+def test_running_out_of_memory_at_any_point_is_an_error(tare, model, with_faults, tmp_path, call):
+    for granted in itertools.count():
+        env = with_faults | {"RESERVATIONS": str(granted)}
+        result = tare(*call.split(), "-m", model, stdin=b'{"messages": []}', env=env, cwd=tmp_path)
+        if result.returncode == 0:
+            break
+        assert result.returncode == 1
+        assert re.search(b"memory|stack", result.stderr), result.stderr
+        assert not list(tmp_path.iterdir())
+    assert granted > 1

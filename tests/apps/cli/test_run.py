@@ -158,6 +158,16 @@ def test_the_default_context_grows_to_fit_the_prompt(answer):
     assert result["context_tokens"] == result["prompt_tokens"] + result["generated_tokens"]
 
 
+def test_the_context_grows_less_where_memory_is_short(succeed, refusal, answer, model, token_of):
+    plan = json.loads(succeed("plan", "-m", model, "-c", 10000, "--json"))
+    limit = plan["peak_private_bytes"] - plan["by_purpose"]["program"]["private_bytes"]
+    ends_at_once = ["-n", 20000, "-r", "Q", "-l", f"{token_of('Q')}+500"]
+    result = answer("--memory-limit", limit, *ends_at_once, stdin=b"7" * 8300)
+    assert result["context_tokens"] == result["prompt_tokens"] + 256
+    call = ["run", "-m", model, "--memory-limit", limit]
+    assert "cannot grow the context" in refusal(*call, stdin=b"7" * 20000, status=1)
+
+
 def test_a_prompt_is_never_cut(refusal, model):
     assert "raise -c" in refusal("run", "-m", model, "-c", 64, stdin=b"7" * 64, status=1)
     assert "trained for 32768" in refusal("run", "-m", model, stdin=b"7" * 40000, status=1)
