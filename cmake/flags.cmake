@@ -15,5 +15,5 @@ if(TARE_SANITIZE)
     add_compile_options(-fsanitize=${TARE_SANITIZE} -fno-sanitize-recover=all
         -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${TARE_SANITIZE})
-    add_compile_definitions(TARE_HEAP_BLOCKS)
+    add_compile_definitions(TARE_HEAP_BLOCKS TARE_SANITIZED)
 endif()

@@ -11,7 +11,8 @@
 #define INLINE static __forceinline
 #define UNROLLED_FOR for
 #define ROLLED_FOR for
-#elif !defined(__OPTIMIZE__)
+#elif !defined(__OPTIMIZE__) ||                                                                    \
+    defined(TARE_SANITIZED) /* instrumented, they take minutes to compile */
 #define INLINE static inline __attribute__((unused))
 #define UNROLLED_FOR for
 #define ROLLED_FOR for
