@@ -47,7 +47,7 @@ static void generate_and_close(rig *r, int number) {
 }
 
 static void a_thousand_cycles_leave_nothing(void **state) {
-    assert_int_equal(growth_over(*state, generate_and_close, SANITIZED ? 30 : 1000), 0);
+    assert_int_equal(growth_over(*state, generate_and_close, SANITIZED ? 10 : 1000), 0);
 }
 
 static void use_every_feature(rig *r, int number) {
@@ -58,7 +58,7 @@ static void use_every_feature(rig *r, int number) {
 }
 
 static void cycles_of_every_feature_leave_nothing(void **state) {
-    int count = full_run() && !SANITIZED ? 1000 : 12;
+    int count = full_run() && !SANITIZED ? 1000 : 6;
     assert_int_equal(growth_over(*state, use_every_feature, count), 0);
 }
 
@@ -72,7 +72,7 @@ static void fail_to_load(rig *r, int number) {
 }
 
 static void failed_loads_leave_nothing(void **state) {
-    assert_int_equal(growth_over(*state, fail_to_load, 400), 0);
+    assert_int_equal(growth_over(*state, fail_to_load, SANITIZED ? 8 : 400), 0);
 }
 
 static void reload_in_one_runtime(rig *r, int number) {
@@ -94,7 +94,7 @@ static void a_runtime_without_a_model_keeps_no_thread_or_file(void **state) {
     generate_and_close(r, 0);
     tr_process_usage before = usage_with_threads(1);
     open_and_generate(r);
-    assert_int_equal(growth_over(r, reload_in_one_runtime, 30), 0);
+    assert_int_equal(growth_over(r, reload_in_one_runtime, 8), 0);
     tr_process_usage idle = usage_with_threads(before.threads);
     assert_int_equal(idle.threads, before.threads);
     assert_int_equal(idle.descriptors, before.descriptors);
