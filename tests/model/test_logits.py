@@ -106,6 +106,20 @@ def test_config_means_what_it_means_to_transformers(library, models, with_config
     expected.assert_met_by(library.logits(folder, expected.tokens))
 
 
+def test_details_of_yarn_are_read_from_gguf(library, make_folder, make_gguf, tmp_path):
+    details = {"beta_fast": 8.0, "beta_slow": 2.0, "attention_factor": 0.8, "truncate": False}
+    keys = {  # as llama.cpp's converter writes them
+        "llama.rope.scaling.yarn_beta_fast": (8, Value.FLOAT32),
+        "llama.rope.scaling.yarn_beta_slow": (2, Value.FLOAT32),
+        "llama.rope.scaling.yarn_attn_factor": (0.8, Value.FLOAT32),
+        "llama.rope.scaling.yarn_truncate": (False, Value.BOOL),
+    }
+    shape = replace(TINY["llama"], rope_scaling=YARN | details, context=1024)
+    expected = expect_of(make_folder(shape))
+    path = rewrite(make_gguf(shape), tmp_path / "detailed.gguf", keys)
+    expected.assert_met_by(library.logits(path, expected.tokens))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("architecture", TINY)
 def test_shards_that_transformers_saved_agree(library, models, tmp_path, architecture, dtype):

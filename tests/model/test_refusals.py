@@ -85,6 +85,13 @@ def test_bad_tensor_is_named(library, models, tmp_path, name, data, status, phra
     assert_refused(library, path, status, f"{name} {phrase}".strip())
 
 
+@pytest.mark.parametrize("divisor", [0, -1, math.nan])
+def test_impossible_rotary_divisor_is_refused(library, models, tmp_path, divisor):
+    tensors = {"rope_freqs.weight": np.full(16, divisor, np.float32)}
+    path = rewrite(models / "tiny-llama.gguf", tmp_path / "m.gguf", tensors=tensors)
+    assert_refused(library, path, "FORMAT", "rope_freqs")
+
+
 def test_vocabulary_alone_is_no_model(library, models, tmp_path):
     source = models / "tiny-qwen2.gguf"
     nothing = dict.fromkeys(tensor.name for tensor in GGUFReader(source).tensors)
