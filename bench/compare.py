@@ -1,0 +1,140 @@
+#!/usr/bin/env python3
+"""Times tare beside its peers on one file, in interleaved rounds, and prints one JSON line a test.
+
+    bench/compare.py MODEL --llama-cpp DIR --ik DIR [--depth 8192]
+    bench/compare.py MODEL --llama-cpp DIR --first-token
+
+Every variant of a peer's settings stays loaded and runs the first round. Those within 10% of that
+peer's best run the other rounds, and the one with the best median is reported. A ratio is the
+median over rounds of tare's speed divided by the peer's. Run nothing else meanwhile.
+"""
+
+import argparse
+import json
+import platform
+import statistics
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from runtimes import BENCH, Driver, Runtime, peer_runtime, tare_runtime
+
+KEEP_WITHIN = 0.9
+FIRST_TOKEN_CONTEXT = 4096
+
+Samples = dict[tuple[str, str], list[float]]  # by runtime and variant; one for each round
+
+
+def processor() -> str:
+    fields = dict(
+        (part.strip() for part in line.split(":", 1))
+        for line in Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
+    )
+    name = fields.get("model name", platform.machine())
+    return f"{name}, family {fields.get('cpu family', '?')} model {fields.get('model', '?')}"
+
+
+def run_rounds(drivers: list[Driver], request: str, tokens: int, rounds: int) -> Samples:
+    speeds: Samples = {}
+    for index in range(rounds):
+        for driver in drivers if index % 2 == 0 else reversed(drivers):
+            speed = tokens / driver.seconds(request, tokens)
+            speeds.setdefault((driver.runtime, driver.variant), []).append(speed)
+            print(f"{request} {driver.runtime} {driver.variant}: {speed:.2f}", file=sys.stderr)
+        if index == 0:
+            best = {d.runtime: 0.0 for d in drivers}
+            for (runtime, _), (speed,) in speeds.items():
+                best[runtime] = max(best[runtime], speed)
+            drivers = [
+                d for d in drivers if speeds[d.runtime, d.variant][0] >= KEEP_WITHIN * best[d.runtime]
+            ]
+    return {key: samples for key, samples in speeds.items() if len(samples) == rounds}
+
+
+def summarise(speeds: Samples) -> dict[str, object]:
+    ours = next(samples for (runtime, _), samples in speeds.items() if runtime == "tare")
+    summary: dict[str, object] = {}
+    for (runtime, variant), samples in sorted(speeds.items(), key=lambda s: statistics.median(s[1])):
+        ratios = sorted(a / b for a, b in zip(ours, samples, strict=True))
+        summary[runtime] = {
+            "variant": variant,
+            "tokens_per_second": round(statistics.median(samples), 2),
+            "ratio": round(statistics.median(ratios), 3),
+            "ratio_range": [round(ratios[0], 3), round(ratios[-1], 3)],
+        }
+    return summary
+
+
+def variants_of(runtime: Runtime, args: argparse.Namespace) -> list[str]:
+    return [v for v in runtime.variants if runtime.name == "tare" or v not in args.skip]
+
+
+def compare_speed(runtimes: list[Runtime], args: argparse.Namespace) -> list[dict[str, object]]:
+    context = args.depth + max(args.prompt, args.generate, 512)
+    with ExitStack() as stack:
+        drivers = [
+            stack.enter_context(Driver(runtime, variant, args.model, args.threads, context))
+            for runtime in runtimes
+            for variant in variants_of(runtime, args)
+        ]
+        for driver in drivers:
+            driver.seconds("prompt", 32)  # warms it up
+            driver.seconds("fill", args.depth)
+        return [
+            {"test": request, "tokens": tokens, "depth": args.depth}
+            | summarise(run_rounds(drivers, request, tokens, args.rounds))
+            for request, tokens in (("prompt", args.prompt), ("generate", args.generate))
+            if tokens
+        ]
+
+
+def compare_start(runtimes: list[Runtime], args: argparse.Namespace) -> list[dict[str, object]]:
+    seconds: Samples = {}
+    private: Samples = {}
+    for _ in range(args.rounds):
+        for runtime in runtimes:
+            for variant in variants_of(runtime, args):
+                with Driver(runtime, variant, args.model, args.threads, FIRST_TOKEN_CONTEXT) as d:
+                    seconds.setdefault((d.runtime, variant), []).append(d.first_token_seconds)
+                    private.setdefault((d.runtime, variant), []).append(d.private_mib())
+    return [
+        {
+            "test": "first token",
+            "runtime": runtime,
+            "variant": variant,
+            "seconds": round(statistics.median(samples), 4),
+            "private_mib": round(statistics.median(private[runtime, variant]), 1),
+        }
+        for (runtime, variant), samples in seconds.items()
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--llama-cpp", type=Path, help="a built checkout of llama.cpp")
+    parser.add_argument("--ik", type=Path, help="a built checkout of ik_llama.cpp")
+    parser.add_argument("--build", type=Path, default=BENCH.parent / "build", help="tare's")
+    parser.add_argument("--kernels", default="", help="tare's, such as avx2 [the fastest]")
+    parser.add_argument("--skip", action="append", default=[], help="a variant to leave out")
+    parser.add_argument("--first-token", action="store_true", help="time loading instead")
+    for name, default in dict(threads=2, rounds=7, prompt=512, generate=32, depth=0).items():
+        parser.add_argument(f"--{name}", type=int, default=default, help=f"[{default}]")
+    args = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        runtimes = [tare_runtime(args.build, args.kernels, Path(folder))] + [
+            peer_runtime(name, checkout, Path(folder))
+            for name, checkout in (("llama.cpp", args.llama_cpp), ("ik", args.ik))
+            if checkout
+        ]
+        common = {"model": args.model.stem, "threads": args.threads, "rounds": args.rounds}
+        for result in (compare_start if args.first_token else compare_speed)(runtimes, args):
+            print(json.dumps(common | result | {"processor": processor()}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
