@@ -43,8 +43,6 @@ const flag_spec llama_flags[] = {
      "VALUE", .parse = ignore},
 
     {"-dev --device", "none", refuse_unless_off, .help = "tare runs on the CPU"},
-    {"-ctk --cache-type-k -ctv --cache-type-v", "f16", refuse_unless_off,
-     .help = "the cache has one type"},
     {"--mirostat --dry-multiplier --xtc-probability --dynatemp-range", "0", refuse_unless_off,
      .help = SAMPLERS},
     {"--typical --typical-p", "1", refuse_unless_off, .help = SAMPLERS},

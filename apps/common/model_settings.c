@@ -24,6 +24,10 @@ const flag_spec model_loading_flags[] = {
      .help = "threads [one for each usable core]"},
     {"-np --parallel", "N", flag_integer, AT(sessions), .least = 1, .most = MAX_SESSIONS,
      .help = "sessions to plan memory for [1]"},
+    {"-ctk --cache-type-k", "f16|q8_0", flag_choice, AT(key_cache),
+     .help = "the type of cached keys [f16]"},
+    {"-ctv --cache-type-v", "f16|q8_0", flag_choice, AT(value_cache),
+     .help = "the type of cached values [f16]"},
     {"--no-mmap", NULL, flag_set, AT(copy_weights), .help = "copy the weights into private memory"},
     {"--mmap", NULL, flag_clear, .offset = AT(copy_weights)},
     {"--cpu-kernels", "NAME", flag_text, AT(cpu_kernels),
@@ -68,6 +72,8 @@ static tare_model_options options_from(const model_settings *settings) {
     options.batch_rows = batch && micro ? TR_MIN(batch, micro) : TR_MAX(batch, micro);
     options.sessions = settings->sessions;
     options.logit_rows = settings->logit_rows;
+    options.key_cache = (tare_cache_type)settings->key_cache;
+    options.value_cache = (tare_cache_type)settings->value_cache;
     options.copy_weights = settings->copy_weights;
     options.vocabulary_only = settings->vocabulary_only;
     return options;

@@ -58,7 +58,7 @@ def test_the_manual_names_every_flag(succeed, request):
         (["run", "--lora", "a.gguf"], "--lora: not supported"),
         (["run", "--rope-scale", "2"], "--rope-scale: not supported"),
         (["run", "--mirostat", "2"], "--mirostat: only 0"),
-        (["run", "-ctk", "q4_0"], "-ctk: only"),
+        (["run", "-ctk", "q4_0"], "-ctk: expected f16|q8_0"),
         (["plan", "--memory-limit", "4X"], "a size such as"),
         (["bench", "-p", "1,,2"], "comma list"),
         (["bench", "-o", "sql"], "md|csv|json|jsonl"),

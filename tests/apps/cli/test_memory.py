@@ -20,11 +20,13 @@ def test_the_plans_lines_add_up(succeed, model):
     assert all(word in table for word in [*plan["by_purpose"], "total", "It fits"])
 
 
-def test_further_sessions_and_copied_weights_are_planned(succeed, model):
+def test_further_sessions_cache_types_and_copied_weights_are_planned(succeed, model):
     def plan(*flags):
         return json.loads(succeed("plan", "-m", model, "--json", *flags))["by_purpose"]
 
     assert plan("-np", 3)["cache"]["private_bytes"] == 3 * plan()["cache"]["private_bytes"]
+    caches = [plan(*flags.split())["cache"] for flags in ("", "-ctk q8_0", "-ctk q8_0 -ctv q8_0")]
+    assert caches[0]["private_bytes"] > caches[1]["private_bytes"] > caches[2]["private_bytes"]
     assert plan("--no-mmap")["weights"]["private_bytes"] >= model.stat().st_size
 
 

@@ -163,20 +163,22 @@ def test_llama_perplexity_and_tare_read_each_others_runs(score, model, other_mod
     if not shutil.which("llama-perplexity"):
         pytest.skip("llama-perplexity is not on the PATH")
 
-    def peer(path, *flags):
-        call = ["llama-perplexity", "-m", path, "-t", 1, *flags]
-        return subprocess.check_output(map(str, call), stderr=subprocess.STDOUT).decode()
+    def peer(label, path, *flags):
+        """Returns the figure after a label. The peer may exit before its log is all written."""
+        call = list(map(str, ["llama-perplexity", "-m", path, "-t", 1, "-c", 256, *flags]))
+        for _ in range(20):
+            printed = subprocess.check_output(call, stderr=subprocess.STDOUT).decode()
+            if match := re.search(label + r" +(\S+) ", printed):
+                return float(match[1])
+        pytest.fail(printed)
 
-    sizes = ["-f", text, "-c", 256, "--chunks", 2]
+    save = ["-f", text, "--chunks", 2, "--kl-divergence-base"]
     ours, theirs = tmp_path / "ours.kld", tmp_path / "theirs.kld"
-    result = score(model, *sizes, "--kl-divergence-base", ours)
-    printed = peer(model, *sizes, "--kl-divergence-base", theirs)
-    assert result["perplexity"] == pytest.approx(
-        float(re.search(r"PPL = (\S+)", printed)[1]), rel=1e-3
-    )
+    expected = peer("PPL =", model, *save, theirs)
+    assert score(model, "-c", 256, *save, ours)["perplexity"] == pytest.approx(expected, rel=1e-3)
 
-    result = score(other_model, "--kl-divergence", "--kl-divergence-base", theirs)
-    printed = peer(other_model, "-c", 256, "--kl-divergence", "--kl-divergence-base", ours)
-    assert result["kl_divergence"] == pytest.approx(
-        float(re.search(r"Mean +KLD: +(\S+)", printed)[1]), rel=1e-2
+    compare = ["--kl-divergence", "--kl-divergence-base"]
+    expected = peer("Mean +KLD:", other_model, *compare, ours)
+    assert score(other_model, *compare, theirs)["kl_divergence"] == pytest.approx(
+        expected, rel=1e-2
     )
