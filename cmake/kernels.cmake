@@ -4,10 +4,14 @@ if(MSVC)
     set(flags_avx2 /arch:AVX2)
     set(flags_avxvnni /arch:AVX2)
     set(flags_avx512 /arch:AVX512)
+    set(flags_avx512bf16 /arch:AVX512)
 else()
     set(flags_avx2 -mavx2 -mfma -mf16c)
     set(flags_avxvnni ${flags_avx2} -mavxvnni)
     set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512vnni)
+    set(flags_avx512bf16 ${flags_avx512} -mavx512bf16)
+    set(flags_neon -march=armv8.2-a+dotprod)
+    set(flags_i8mm -march=armv8.2-a+dotprod+i8mm)
 
     # The plain loops of the small operations rely on the compiler to vectorise them.
     file(GLOB cpu_sources ${PROJECT_SOURCE_DIR}/src/backend/cpu/*.c)
@@ -17,8 +21,16 @@ endif()
 # GCC would reorder a tile's sums so that all its products are alive at once, and spill them.
 set(TARE_KERNEL_FLAGS $<$<C_COMPILER_ID:GNU>:-fno-tree-reassoc> $<$<C_COMPILER_ID:GNU>:-fno-tree-ter>)
 
-foreach(name avx2 avxvnni avx512)
-    if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+set(x86_sets avx2 avxvnni avx512 avx512bf16)
+set(arm_sets neon i8mm)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+    set(TARE_KERNEL_SETS ${x86_sets})
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|ARM64|arm64")
+    set(TARE_KERNEL_SETS ${arm_sets})
+endif()
+
+foreach(name ${x86_sets} ${arm_sets})
+    if(name IN_LIST TARE_KERNEL_SETS)
         set_source_files_properties(${simd}/${name}.c PROPERTIES
             COMPILE_OPTIONS "${flags_${name}};${TARE_KERNEL_FLAGS}")
     else()

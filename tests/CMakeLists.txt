@@ -20,3 +20,21 @@ foreach(source ${programs})
         add_test(NAME ${name} COMMAND ${name})
     endif()
 endforeach()
+
+# The newer x86 kernels once more, against emulated intrinsics, so that any machine tests them.
+# Without __OPTIMIZE__ their templates stay plain functions, which compile in seconds.
+if(avx512 IN_LIST TARE_KERNEL_SETS AND NOT MSVC)
+    add_library(emulated_kernels OBJECT)
+    foreach(name avxvnni avx512 avx512bf16)
+        target_sources(emulated_kernels PRIVATE ${PROJECT_SOURCE_DIR}/src/backend/cpu/simd/${name}.c)
+        target_compile_definitions(emulated_kernels PRIVATE
+            tr_kernels_add_${name}=emulated_add_${name})
+    endforeach()
+    target_include_directories(emulated_kernels PRIVATE
+        backend/emulated ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+    target_compile_options(emulated_kernels PRIVATE
+        -O1 -g0 -U__OPTIMIZE__ -fno-sanitize=all -Wno-psabi)
+    set_target_properties(emulated_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    target_compile_definitions(emulated_kernels INTERFACE HAS_EMULATED_KERNELS)
+    target_link_libraries(backend_kernels PRIVATE emulated_kernels)
+endif()

@@ -1,8 +1,10 @@
-/* Every kernel of every instruction set that this processor has, against the portable one. */
+/* Every kernel of every instruction set, against the portable one. An x86 set that this processor
+ * lacks runs on emulated intrinsics. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "backend/backend.h"
 #include "backend/cpu/kernels.h"
 #include "base/half.h"
 #include "support/cmocka_all.h"
@@ -16,6 +18,7 @@
 typedef struct fixture {
     const char *name;
     tr_kernels portable, fast;
+    bool rounds_to_bfloat; /* the inputs of BF16 weights */
     uint64_t random;
 } fixture;
 
@@ -120,14 +123,26 @@ static void multiply(const tr_kernels *kernels, const matmul_case *c, size_t fir
     unfence(quantised);
 }
 
+/* To the nearest float with 8 significant bits, and on a tie to the even one. */
+static void round_inputs_to_bfloat(const matmul_case *c) {
+    float *values = (float *)c->floats.data;
+    for (size_t i = 0; i < c->tokens * c->columns; i++) {
+        int exponent;
+        float fraction = frexpf(values[i], &exponent);
+        values[i] = ldexpf(rintf(fraction * 256), exponent - 8);
+    }
+}
+
 /* Both sides multiply the same 8-bit inputs, so they differ only by the rounding of floats. A
  * kernel may sum codes and their zero apart, so the bound takes each weight at its block's largest.
  */
 static void check_matmul(fixture *f, const matmul_case *c) {
     static float expected[TR_JOB_TOKENS][TR_JOB_ROWS], found[TR_JOB_TOKENS][TR_JOB_ROWS];
     const tr_type_info *info = tr_type_info_of(c->type);
-    multiply(&f->portable, c, 0, c->tokens, 0, expected);
     multiply(&f->fast, c, 0, c->tokens, 0, found);
+    if (f->rounds_to_bfloat && c->type == TR_BF16)
+        round_inputs_to_bfloat(c);
+    multiply(&f->portable, c, 0, c->tokens, 0, expected);
     for (size_t row = 0; row < c->rows; row++) {
         float sizes[MAX_COLUMNS];
         info->decode(c->weights.data + row * tr_type_bytes(c->type, c->columns), sizes, c->columns);
@@ -169,7 +184,7 @@ static void for_each_case(fixture *f, void (*check)(fixture *, const matmul_case
                   {8, 288, 6},  {47, 512, 7}, {5, 1536, 23}, {2, 2560, 128}};
     for (uint32_t type = 0; type < TR_TYPE_COUNT; type++) {
         const tr_type_info *info = tr_type_info_of(type);
-        if (!info || !info->decode)
+        if (!info || !info->decode || (f->rounds_to_bfloat && type != TR_BF16))
             continue;
         assert_ptr_not_equal(f->fast.matmul[type], f->portable.matmul[type]);
         for (size_t i = 0; i < TR_COUNT(shapes); i++) {
@@ -194,7 +209,7 @@ static void a_product_is_the_same_alone_as_in_a_batch(void **state) {
 
 static void nan_or_infinity_in_an_input_reaches_the_result(void **state) {
     fixture *f = *state;
-    static const tr_type types[] = {TR_Q4_0, TR_Q8_0, TR_Q4_K, TR_Q6_K, TR_F16};
+    static const tr_type types[] = {TR_Q4_0, TR_Q8_0, TR_Q4_K, TR_Q6_K, TR_F16, TR_BF16};
     for (size_t i = 0; i < TR_COUNT(types) * 4; i++) {
         float out[1][TR_JOB_ROWS];
         matmul_case c = make_case(f, types[i / 4], 1, 512, 1, FILL_RANDOM);
@@ -300,7 +315,7 @@ static void multiply_half_matches_portable(void **state) {
 }
 
 static int test_kernels(const char *name, void (*add)(tr_kernels *)) {
-    fixture f = {.name = name, .random = 1};
+    fixture f = {.name = name, .rounds_to_bfloat = strstr(name, "bf16") != NULL, .random = 1};
     tr_kernels_add_portable(&f.portable);
     tr_kernels_init(&f.fast, add ? "portable" : name);
     if (add)
@@ -315,13 +330,41 @@ static int test_kernels(const char *name, void (*add)(tr_kernels *)) {
         cmocka_unit_test_prestate(expand_matches_portable, &f),
         cmocka_unit_test_prestate(multiply_half_matches_portable, &f),
     };
-    print_message("kernels: %s\n", name);
+    print_message("kernels: %s, %s\n", name, add ? "emulated" : "native");
     return cmocka_run_group_tests_name(name, tests, NULL, NULL);
 }
 
+#ifdef HAS_EMULATED_KERNELS
+void emulated_add_avxvnni(tr_kernels *kernels);
+void emulated_add_avx512(tr_kernels *kernels);
+void emulated_add_avx512bf16(tr_kernels *kernels);
+
+static int emulate_if_missing(const char *name, void (*add)(tr_kernels *)) {
+    return tr_cpu_kernels_choose(name, &(tare_error){0}) && !getenv("TARE_TEST_FULL")
+               ? 0
+               : test_kernels(name, add);
+}
+#endif
+
+static void the_default_is_the_fastest_set_that_keeps_its_accuracy(void **state) {
+    (void)state;
+    const char *fastest = NULL;
+    for (size_t i = 0; tr_kernels_name(i); i++)
+        if (!strstr(tr_kernels_name(i), "bf16"))
+            fastest = tr_kernels_name(i);
+    assert_string_equal(tr_cpu_kernels_choose(NULL, &(tare_error){0}), fastest);
+}
+
 int main(void) {
-    int failed = 0;
+    const struct CMUnitTest choice[] = {
+        cmocka_unit_test(the_default_is_the_fastest_set_that_keeps_its_accuracy)};
+    int failed = cmocka_run_group_tests(choice, NULL, NULL);
     for (size_t i = 1; tr_kernels_name(i); i++)
         failed += test_kernels(tr_kernels_name(i), NULL);
+#ifdef HAS_EMULATED_KERNELS
+    failed += emulate_if_missing("avxvnni", emulated_add_avxvnni);
+    failed += emulate_if_missing("avx512", emulated_add_avx512);
+    failed += emulate_if_missing("avx512bf16", emulated_add_avx512bf16);
+#endif
     return failed;
 }

@@ -6,10 +6,11 @@
 
 #include "backend/backend.h"
 #include "base/error.h"
+#include "base/processor.h"
 
 #if defined(__x86_64__) || defined(_M_X64)
 
-enum { AVX2 = 1, AVX_VNNI = 2, AVX512_VNNI = 4 };
+enum { AVX2 = 1, AVX_VNNI = 2, AVX512_VNNI = 4, AVX512_BF16 = 8 };
 
 typedef struct registers {
     unsigned a, b, c, d;
@@ -41,7 +42,7 @@ static bool has_all(uint64_t bits, uint64_t wanted) {
 NEEDS_XSAVE static unsigned detect_features(void) {
     const unsigned fma = 1u << 12, os_saves = 1u << 27, avx = 1u << 28, f16c = 1u << 29;
     const unsigned avx2 = 1u << 5, avx512_f = 1u << 16, avx512_bw = 1u << 30;
-    const unsigned avx512_vnni = 1u << 11, avx_vnni = 1u << 4;
+    const unsigned avx512_vnni = 1u << 11, avx_vnni = 1u << 4, avx512_bf16 = 1u << 5;
     const uint64_t saves_ymm = 0x06, saves_zmm = 0xe6;
 
     if (cpuid(0, 0).a < 7 || !has_all(cpuid(1, 0).c, fma | os_saves | avx | f16c))
@@ -51,17 +52,22 @@ NEEDS_XSAVE static unsigned detect_features(void) {
     if (!has_all(saved, saves_ymm) || !has_all(extended.b, avx2))
         return 0;
     unsigned features = AVX2;
-    if (extended.a >= 1 && has_all(cpuid(7, 1).a, avx_vnni))
+    unsigned newer = extended.a >= 1 ? cpuid(7, 1).a : 0;
+    if (has_all(newer, avx_vnni))
         features |= AVX_VNNI;
+    if (has_all(newer, avx512_bf16))
+        features |= AVX512_BF16;
     if (has_all(saved, saves_zmm) && has_all(extended.b, avx512_f | avx512_bw) &&
         has_all(extended.c, avx512_vnni))
         features |= AVX512_VNNI;
     return features;
 }
 
-#define INSTRUCTION_SETS                                                                           \
-    {"avx2", AVX2, tr_kernels_add_avx2}, {"avxvnni", AVX_VNNI, tr_kernels_add_avxvnni},            \
-        {"avx512", AVX512_VNNI, tr_kernels_add_avx512},
+#elif defined(__aarch64__) || defined(_M_ARM64)
+
+static unsigned detect_features(void) {
+    return tr_arm_features();
+}
 
 #else
 
@@ -69,15 +75,25 @@ static unsigned detect_features(void) {
     return 0;
 }
 
-#define INSTRUCTION_SETS
-
 #endif
 
 static const struct instruction_set {
     const char *name;
-    unsigned needs;
     void (*add)(tr_kernels *kernels);
-} sets[] = {{"portable", 0, tr_kernels_add_portable}, INSTRUCTION_SETS};
+    unsigned needs;
+    bool by_name_only; /* it trades accuracy for speed */
+} sets[] = {
+    {"portable", tr_kernels_add_portable, 0, false},
+#if defined(__x86_64__) || defined(_M_X64)
+    {"avx2", tr_kernels_add_avx2, AVX2, false},
+    {"avxvnni", tr_kernels_add_avxvnni, AVX_VNNI, false},
+    {"avx512", tr_kernels_add_avx512, AVX512_VNNI, false},
+    {"avx512bf16", tr_kernels_add_avx512bf16, AVX512_VNNI | AVX512_BF16, true},
+#elif defined(__aarch64__) || defined(_M_ARM64)
+    {"neon", tr_kernels_add_neon, TR_ARM_DOT_PRODUCT, false},
+    {"i8mm", tr_kernels_add_i8mm, TR_ARM_DOT_PRODUCT | TR_ARM_I8MM, false},
+#endif
+};
 
 static bool can_run(const struct instruction_set *set, unsigned features) {
     return (features & set->needs) == set->needs;
@@ -98,7 +114,7 @@ const char *tr_cpu_kernels_choose(const char *wanted, tare_error *err) {
     for (size_t i = 0; i < TR_COUNT(sets); i++) {
         if (!can_run(&sets[i], features))
             continue;
-        if (!wanted || strcmp(wanted, sets[i].name) == 0)
+        if (wanted ? strcmp(wanted, sets[i].name) == 0 : !sets[i].by_name_only)
             chosen = sets[i].name;
         size_t used = strlen(choices);
         snprintf(choices + used, sizeof choices - used, "%s%s", used ? ", " : "", sets[i].name);

@@ -29,6 +29,7 @@ typedef struct tr_input_block {
     float totals[TR_PARTS];          /* the sum of each part, scaled */
     float half_totals[2 * TR_PARTS]; /* of each half part */
     int32_t offsets[2 * TR_PARTS];   /* for each half part, what makes 32 the zero of its weights */
+    int32_t byte_offsets[TR_PARTS];  /* for each part, what makes 128 their zero */
     int8_t codes[];                  /* TR_BLOCK; if split, low digits and then sixteens */
 } tr_input_block;
 
@@ -121,5 +122,8 @@ void tr_kernels_add_portable(tr_kernels *kernels);
 void tr_kernels_add_avx2(tr_kernels *kernels);
 void tr_kernels_add_avxvnni(tr_kernels *kernels);
 void tr_kernels_add_avx512(tr_kernels *kernels);
+void tr_kernels_add_avx512bf16(tr_kernels *kernels);
+void tr_kernels_add_neon(tr_kernels *kernels);
+void tr_kernels_add_i8mm(tr_kernels *kernels);
 
 #endif

@@ -72,7 +72,7 @@ INLINE void multiply_tile(form f, int tokens, const tile *t) {
         UNROLLED_FOR (int token = 0; token < tokens; token++)
             in[token] = tile_input(t, token, block, format_of(f));
         multiply_block(f, tokens, t->panels[block], parts, in, t->out);
-        if (f.min_span)
+        if (needs_mins(f))
             add_mins(f, tokens, t->panels[block], parts, in, t->out);
     }
 }
@@ -172,6 +172,7 @@ static void multiply_strip(const product *x, size_t row, size_t first, size_t en
                 x->method->unpack(from, job->row_bytes, parts, p);
             else
                 unpack_short(x, from, job->rows - TR_MIN(top, job->rows), parts, p);
+            arrange_panel(p, parts, job->tokens);
         }
         tile t = {(const panel(*)[GROUPS])panels,
                   TR_MIN(all_parts - block * TR_PARTS, blocks * TR_PARTS), job->inputs, block,

@@ -21,6 +21,11 @@ INLINE tr_input_format format_of(form f) {
     return (f.by_part ? TR_INPUT_BY_PART : TR_INPUT_BY_BLOCK) | (f.bits == 8 ? TR_INPUT_SPLIT : 0);
 }
 
+INLINE bool needs_mins(form f) { return f.min_span != 0; }
+INLINE void arrange_panel(panel *p, size_t parts, size_t tokens) {
+    (void)p, (void)parts, (void)tokens;
+}
+
 INLINE int tile_tokens(form f) { return f.bits == 8 ? TILE_TOKENS / 2 : TILE_TOKENS; }
 
 /* `scale` is a small signed integer, and `factor` is the same for the whole block. */

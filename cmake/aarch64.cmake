@@ -1,0 +1,4 @@
+# A toolchain file for 64-bit Arm Linux, with Debian's cross compiler. scripts/cross-test uses it.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
