@@ -19,7 +19,10 @@ else()
 endif()
 
 # GCC would reorder a tile's sums so that all its products are alive at once, and spill them.
-set(TARE_KERNEL_FLAGS $<$<C_COMPILER_ID:GNU>:-fno-tree-reassoc> $<$<C_COMPILER_ID:GNU>:-fno-tree-ter>)
+# On Arm its first scheduling pass would do the same with the loads.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+    set(TARE_KERNEL_FLAGS -fno-tree-reassoc -fno-tree-ter -fno-schedule-insns)
+endif()
 
 set(x86_sets avx2 avxvnni avx512 avx512bf16)
 set(arm_sets neon i8mm)

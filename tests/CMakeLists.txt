@@ -33,7 +33,7 @@ if(avx512 IN_LIST TARE_KERNEL_SETS AND NOT MSVC)
     target_include_directories(emulated_kernels PRIVATE
         backend/emulated ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
     target_compile_options(emulated_kernels PRIVATE
-        -O1 -g0 -U__OPTIMIZE__ -fno-sanitize=all -Wno-psabi)
+        -O2 -g0 -U__OPTIMIZE__ -fno-sanitize=all -Wno-psabi)
     set_target_properties(emulated_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     target_compile_definitions(emulated_kernels INTERFACE HAS_EMULATED_KERNELS)
     target_link_libraries(backend_kernels PRIVATE emulated_kernels)

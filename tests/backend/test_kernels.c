@@ -64,8 +64,8 @@ static void fill_block(fixture *f, const tr_type_info *type, fill how, uint8_t *
         }
         float values[TR_BLOCK], largest = 0;
         type->decode(block, values, type->block_weights);
-        for (size_t i = 0; i < type->block_weights; i++)
-            largest = isnan(values[i]) ? INFINITY : fmaxf(largest, fabsf(values[i]));
+        for (size_t i = 0; i < type->block_weights && largest < 100; i++)
+            largest = fabsf(values[i]) <= largest ? largest : fabsf(values[i]); /* or NaN */
         if (largest > 0.01f && largest < 100)
             return;
     }

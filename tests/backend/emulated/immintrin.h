@@ -6,7 +6,6 @@
 #include <string.h>
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
-#define SIMDE_NO_INLINE
 #include <simde/x86/avx512.h>
 #include <simde/x86/f16c.h>
 #include <simde/x86/fma.h>

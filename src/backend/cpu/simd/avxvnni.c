@@ -1,6 +1,8 @@
 /* Kernels for AVX2 with AVX-VNNI: Intel's desktop processors since Alder Lake. */
 #include "backend/cpu/simd/vector_avx2.h"
 
+/* The integer sums fill the registers, and the float totals live in L1: a load and a store for
+ * every eight dot products. A smaller tile would have too few sums to hide their latency. */
 #define TILE_TOKENS 6
 
 INLINE vint vi_dot(vint sum, vint weights, vint inputs) {
