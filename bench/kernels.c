@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "backend/backend.h"
 #include "backend/cpu/kernels.h"
@@ -77,6 +78,9 @@ int main(int argc, char **argv) {
         return 1;
     }
     tr_kernels_init(&s.kernels, name);
+#ifdef MADV_HUGEPAGE /* as a model's file is, where the kernel can */
+    madvise(s.weights - (uintptr_t)s.weights % 4096, MATRIX_BYTES, MADV_HUGEPAGE);
+#endif
     for (size_t i = 0; i < MATRIX_BYTES; i++) /* any two of these make a normal 16-bit float */
         s.weights[i] = (uint8_t)(0x30 + (i * 2654435761u >> 16) % 16);
     for (size_t i = 0; i < values; i++)

@@ -66,17 +66,33 @@ static bool put_text(composer *c, tr_json *object, const char *key, const char *
     return tr_utf8_check(text, key, c->err);
 }
 
+/* As in transformers, null fields are left out, and reasoning goes by both names that templates
+ * use. */
+static void put_fields(tr_json *object, const tr_json *fields) {
+    static const char *const reasoning_keys[] = {"reasoning_content", "thinking", "reasoning"};
+    const tr_json *reasoning = NULL;
+    for (size_t i = 0; !reasoning && i < TR_COUNT(reasoning_keys); i++)
+        reasoning = tr_json_get(fields, reasoning_keys[i]);
+    if (reasoning && !tr_json_get(fields, "thinking"))
+        put(object, "thinking", *reasoning);
+    for (size_t i = 0; fields && i < fields->count; i++)
+        if (fields->members[i].value.kind != TR_JSON_NULL)
+            object->members[object->count++] = fields->members[i];
+    if (reasoning && !tr_json_get(fields, reasoning_keys[0]))
+        put(object, reasoning_keys[0], *reasoning);
+}
+
 static bool make_message(composer *c, const tare_message *message, tr_json *object) {
     tr_json *fields;
     if (!message->role || message->reserved[0] || message->reserved[1])
         return TR_FAIL(c->err, TARE_ERROR_ARGUMENT,
                        "it has no role, or its reserved fields are set");
     if (!parse(&c->arena, message->fields_json, TR_JSON_OBJECT, "fields_json", &fields, c->err) ||
-        !make_object(c, 2 + (fields ? fields->count : 0), object) ||
+        !make_object(c, 4 + (fields ? fields->count : 0), object) ||
         !put_text(c, object, "role", message->role) ||
         !put_text(c, object, "content", message->text ? message->text : ""))
         return false;
-    put_all(object, fields);
+    put_fields(object, fields);
     return guard(c, object);
 }
 

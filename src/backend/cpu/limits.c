@@ -5,7 +5,7 @@
 #define BUDGET_NS 250000000
 #define LEAST_PASSES 3 /* the first may have to fault the pages in */
 #define MOST_BYTES (1024 * TR_MIB)
-#define TASK_BYTES TR_MIB
+#define TASK_BYTES (TR_MIB + 4608) /* so that its streams fall in different cache sets */
 #define SPINS_PER_THREAD 32
 
 typedef struct probe {

@@ -83,3 +83,33 @@ INLINE void multiply_by_dots(form f, int tokens, const panel p[GROUPS], size_t p
             add_total(f, in[t], totals[t][g], out + t * TR_JOB_ROWS + g * LANES);
     }
 }
+
+/* ---- One token, multiplied as it is unpacked ---- */
+
+/* Gives the sums of a half part, in up to four vectors. */
+INLINE void sum_sixteen(form f, const vint codes[4], const tr_input_block *in, size_t half,
+                        vint *sums) {
+    (void)f;
+    vint sum = vi_set(0);
+    UNROLLED_FOR (int i = 0; i < 4; i++)
+        sum = vi_dot_word(sum, codes[i], in->codes + 16 * half, i);
+    sums[0] = sum;
+}
+
+/* As multiply_by_dots, for a panel that holds those sums in place of its codes. */
+INLINE vfloat finish_block(form f, const panel *p, size_t parts, const tr_input_block *in,
+                           vfloat total) {
+    const size_t size = (size_t)f.scale_span;
+    vfloat block_total = vf_set(0);
+    UNROLLED_FOR (size_t span = 0; span < TR_BLOCK / 16; span++) {
+        if (span * size >= parts * TR_PART)
+            break;
+        const vint *sums = p->codes + span * size / 4;
+        vint sum = vi_add(start_of(f, in, span), size == 16 ? sums[0] : vi_add(sums[0], sums[4]));
+        vfloat scale = vf_from_bits(p->scales[span]);
+        if (f.by_part)
+            scale = vf_multiply(scale, vf_set(in->scales[span]));
+        block_total = vf_multiply_add(vf_from_int(sum), scale, block_total);
+    }
+    return vf_multiply_add(block_total, vf_set(f.by_part ? 1 : in->scales[0]), total);
+}

@@ -16,6 +16,11 @@
 #define INLINE static inline __attribute__((unused))
 #define UNROLLED_FOR for
 #define ROLLED_FOR for
+#elif defined(__clang__) /* given a count, it would unroll before the constants are known */
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define INLINE static inline __attribute__((always_inline, unused))
+#define UNROLLED_FOR _Pragma("clang loop unroll(full)") for
+#define ROLLED_FOR _Pragma("clang loop unroll(disable)") for
 #else
 #define INLINE static inline __attribute__((always_inline, unused))
 #define UNROLLED_FOR _Pragma("GCC unroll 64") for

@@ -1,13 +1,17 @@
 /* The loops that measure a machine: one only reads, and the other only multiplies. */
 
-#define READ_AHEAD_BYTES 4096
-
+/* Of the patterns tried, several streams with a short prefetch read the fastest. */
 static uint32_t read_lines(const uint8_t *data, size_t size) {
+    enum { STREAMS = 8, AHEAD_BYTES = 1024 };
+    size_t stride = size / STREAMS / CACHE_LINE * CACHE_LINE;
     vint sum = vi_set(0);
-    for (size_t at = 0; at + CACHE_LINE <= size; at += CACHE_LINE) {
-        prefetch(beyond(data, at + READ_AHEAD_BYTES));
-        UNROLLED_FOR (size_t i = 0; i < CACHE_LINE; i += sizeof(vint))
-            sum = vi_xor(sum, vi_load(data + at + i));
+    for (size_t at = 0; at < stride; at += CACHE_LINE) {
+        UNROLLED_FOR (size_t stream = 0; stream < STREAMS; stream++) {
+            const uint8_t *line = data + stream * stride + at;
+            prefetch(beyond(line, AHEAD_BYTES));
+            UNROLLED_FOR (size_t i = 0; i < CACHE_LINE; i += sizeof(vint))
+                sum = vi_xor(sum, vi_load(line + i));
+        }
     }
     return vi_largest(sum);
 }

@@ -2,10 +2,11 @@
  * overwrite them with the next. */
 #include "base/half.h"
 
-#define CHUNK_BLOCKS (TR_PANEL_BYTES / sizeof(panel[GROUPS]))
+#define CHUNK_BLOCKS (25 * TR_KIB / sizeof(panel[GROUPS])) /* with some inputs, these fit in L1 */
 #define SLAB_BYTES (192 * TR_KIB) /* of inputs, which should stay in L2 from strip to strip */
 #define FEW_TOKENS 16             /* up to here, memory is the limit */
-#define MAX_BLOCK_BYTES 272       /* Q8_0's */
+#define STREAM_AHEAD_BYTES 512
+#define MAX_BLOCK_BYTES 272 /* Q8_0's */
 
 static void quantise(tr_input_format format, const float *values, size_t count, void *out) {
     enum { STORE = 4 * LANES }; /* vi_store_bytes takes this many values */
@@ -46,6 +47,10 @@ static void quantise(tr_input_format format, const float *values, size_t count, 
     }
 }
 
+INLINE vfloat input_total(form f, const tr_input_block *in, size_t span) {
+    return vf_set(f.min_span == TR_PART ? in->totals[span] : in->half_totals[span]);
+}
+
 /* A min times the sum of its inputs is a small product of its own, outside the inner loop. */
 INLINE void add_mins(form f, int tokens, const panel p[GROUPS], size_t parts,
                      const tr_input_block *const *in, float *out) {
@@ -54,7 +59,7 @@ INLINE void add_mins(form f, int tokens, const panel p[GROUPS], size_t parts,
         sums[i / GROUPS][i % GROUPS] = vf_load(out + i / GROUPS * TR_JOB_ROWS + i % GROUPS * LANES);
     for (size_t k = 0; k < parts * TR_PART / (size_t)f.min_span; k++) {
         UNROLLED_FOR (int t = 0; t < tokens; t++) {
-            vfloat total = vf_set(f.min_span == TR_PART ? in[t]->totals[k] : in[t]->half_totals[k]);
+            vfloat total = input_total(f, in[t], k);
             UNROLLED_FOR (int g = 0; g < GROUPS; g++)
                 sums[t][g] = vf_multiply_add(p[g].mins[k], total, sums[t][g]);
         }
@@ -71,6 +76,7 @@ INLINE void multiply_tile(form f, int tokens, const tile *t) {
         const tr_input_block *in[TILE_TOKENS];
         UNROLLED_FOR (int token = 0; token < tokens; token++)
             in[token] = tile_input(t, token, block, format_of(f));
+
         multiply_block(f, tokens, t->panels[block], parts, in, t->out);
         if (needs_mins(f))
             add_mins(f, tokens, t->panels[block], parts, in, t->out);
@@ -99,21 +105,80 @@ typedef struct tiler {
     static const tiler name = {{__VA_ARGS__}, multiply_##name};
 EACH_FORM(DEFINE_TILER)
 
+/* the type, its unpacker, its form, and the bytes of 256 weights */
+#define EACH_TYPE(X)                                                                               \
+    X(TR_Q4_0, unpack_q4_0, small4, 144)                                                           \
+    X(TR_Q4_1, unpack_q4_1, small4, 160)                                                           \
+    X(TR_Q5_0, unpack_q5_0, small5, 176)                                                           \
+    X(TR_Q5_1, unpack_q5_1, small5, 192)                                                           \
+    X(TR_MXFP4, unpack_mxfp4, small5, 136)                                                         \
+    X(TR_Q8_0, unpack_q8_0, small8, 272)                                                           \
+    X(TR_IQ4_NL, unpack_iq4_nl, small8, 144)                                                       \
+    X(TR_Q2_K, unpack_q2_k, fine5, 84)                                                             \
+    X(TR_Q3_K, unpack_q3_k, fine6, 110)                                                            \
+    X(TR_Q4_K, unpack_q4_k, large4, 144)                                                           \
+    X(TR_Q5_K, unpack_q5_k, large5, 176)                                                           \
+    X(TR_Q6_K, unpack_q6_k, fine6, 210)                                                            \
+    X(TR_IQ4_XS, unpack_iq4_xs, large8, 136)                                                       \
+    X(TR_IQ1_S, unpack_iq1_s, large5, 50)                                                          \
+    X(TR_IQ1_M, unpack_iq1_m, fine5, 56)                                                           \
+    X(TR_IQ2_XXS, unpack_iq2_xxs, large8, 66)                                                      \
+    X(TR_IQ2_XS, unpack_iq2_xs, fine8, 74)                                                         \
+    X(TR_IQ2_S, unpack_iq2_s, fine8, 82)                                                           \
+    X(TR_IQ3_XXS, unpack_iq3_xxs, large8, 98)                                                      \
+    X(TR_IQ3_S, unpack_iq3_s, large5, 110)
+
+typedef void unpacker(const uint8_t *from, size_t stride, target to);
+
+/* A single token is bound by memory, which serves several distant streams faster than one. So each
+ * lane takes consecutive rows, and prefetches a little ahead of itself, on into the next job. */
+INLINE void stream_rows(unpacker *unpack, form f, size_t block_bytes, const tr_matmul_job *job) {
+    const size_t lane_rows = job->rows / LANES, stride = lane_rows * job->row_bytes;
+    const uint8_t *weights = job->weights, *next = job->next;
+    panel sums;
+    for (size_t row = 0, at = 0; row < lane_rows; row++) {
+        const uint8_t *input = job->inputs[0];
+        vfloat total = vf_set(0);
+        for (size_t left = job->columns / TR_PART; left;) {
+            const tr_input_block *in = (const tr_input_block *)input;
+            size_t parts = f.by_part ? TR_MIN(left, TR_PARTS) : TR_PARTS,
+                   far = at + STREAM_AHEAD_BYTES;
+            const void *ahead = far < stride ? weights + far : beyond(next, far - stride);
+            unpack(weights + at, stride,
+                   (target){&sums, parts, f, true, in, ahead, stride, block_bytes});
+            total = finish_block(f, &sums, parts, in, total);
+            UNROLLED_FOR (size_t k = 0; k < TR_BLOCK / 16; k++)
+                if (needs_mins(f) && k * (size_t)f.min_span < parts * TR_PART)
+                    total = vf_multiply_add(sums.mins[k], input_total(f, in, k), total);
+            at += block_bytes * parts / TR_PARTS;
+            input += tr_input_block_bytes(format_of(f));
+            left -= parts;
+        }
+        float totals[LANES];
+        vf_store(totals, total);
+        for (size_t lane = 0; lane < LANES; lane++)
+            job->out[0][lane * lane_rows + row] = totals[lane];
+    }
+}
+
+#define DEFINE_METHOD(type, unpack, tiler, bytes)                                                  \
+    static void store_##unpack(const uint8_t *from, size_t stride, size_t parts,                   \
+                               panel *restrict p) {                                                \
+        unpack(from, stride, (target){.panel = p, .parts = parts});                                \
+    }                                                                                              \
+    static void stream_##unpack(const tr_matmul_job *job) {                                        \
+        stream_rows(unpack, (tiler).form, bytes, job);                                             \
+    }
+EACH_TYPE(DEFINE_METHOD)
+
+#define LIST_METHOD(type, unpack, tiler, bytes)                                                    \
+    [type] = {store_##unpack, stream_##unpack, &(tiler), bytes},
 static const struct method {
-    unpack_fn *unpack;
+    void (*unpack)(const uint8_t *from, size_t stride, size_t parts, panel *restrict p);
+    void (*stream)(const tr_matmul_job *job);
     const tiler *tiler;
-} methods[TR_TYPE_COUNT] = {
-    [TR_Q4_0] = {unpack_q4_0, &small4},       [TR_Q4_1] = {unpack_q4_1, &small4},
-    [TR_Q5_0] = {unpack_q5_0, &small5},       [TR_Q5_1] = {unpack_q5_1, &small5},
-    [TR_MXFP4] = {unpack_mxfp4, &small5},     [TR_Q8_0] = {unpack_q8_0, &small8},
-    [TR_IQ4_NL] = {unpack_iq4_nl, &small8},   [TR_Q2_K] = {unpack_q2_k, &fine5},
-    [TR_Q3_K] = {unpack_q3_k, &fine6},        [TR_Q4_K] = {unpack_q4_k, &large4},
-    [TR_Q5_K] = {unpack_q5_k, &large5},       [TR_Q6_K] = {unpack_q6_k, &fine6},
-    [TR_IQ4_XS] = {unpack_iq4_xs, &large8},   [TR_IQ1_S] = {unpack_iq1_s, &large5},
-    [TR_IQ1_M] = {unpack_iq1_m, &fine5},      [TR_IQ2_XXS] = {unpack_iq2_xxs, &large8},
-    [TR_IQ2_XS] = {unpack_iq2_xs, &fine8},    [TR_IQ2_S] = {unpack_iq2_s, &fine8},
-    [TR_IQ3_XXS] = {unpack_iq3_xxs, &large8}, [TR_IQ3_S] = {unpack_iq3_s, &large5},
-};
+    size_t block_bytes;
+} methods[TR_TYPE_COUNT] = {EACH_TYPE(LIST_METHOD)};
 
 /* Walks the weights of the next strip, a few lines at a time, while this one is computed. */
 typedef struct lookahead {
@@ -142,14 +207,20 @@ typedef struct product {
     size_t tiles; /* that the tokens make */
 } product;
 
-/* The last rows of a matrix may not fill the lanes. */
-static void unpack_short(const product *x, const uint8_t *from, size_t rows, size_t parts,
-                         panel *p) {
-    uint8_t padded[LANES][MAX_BLOCK_BYTES] = {{0}};
-    for (size_t row = 0; row < rows; row++)
-        memcpy(padded[row], beyond(from, row * x->job->row_bytes),
-               x->block_bytes * parts / TR_PARTS);
-    x->method->unpack(padded[0], MAX_BLOCK_BYTES, parts, p);
+/* Unpacks one block of LANES rows from `row`. The last rows of a matrix may not fill the lanes. */
+INLINE void unpack_rows(const product *x, size_t row, size_t block, panel *p) {
+    const tr_matmul_job *job = x->job;
+    size_t parts = TR_MIN(job->columns / TR_PART - block * TR_PARTS, TR_PARTS);
+    const uint8_t *from = beyond(job->weights, row * job->row_bytes + block * x->block_bytes);
+    if (row + LANES <= job->rows) {
+        x->method->unpack(from, job->row_bytes, parts, p);
+    } else {
+        uint8_t padded[LANES][MAX_BLOCK_BYTES] = {{0}};
+        for (size_t i = 0; row + i < job->rows; i++)
+            memcpy(padded[i], from + i * job->row_bytes, x->block_bytes * parts / TR_PARTS);
+        x->method->unpack(padded[0], MAX_BLOCK_BYTES, parts, p);
+    }
+    arrange_panel(p, parts, job->tokens);
 }
 
 /* One strip of rows, over the blocks from `first` to `end`. */
@@ -163,16 +234,9 @@ static void multiply_strip(const product *x, size_t row, size_t first, size_t en
     for (size_t block = first; block < end; block += chunk) {
         size_t blocks = TR_MIN(chunk, end - block);
         for (size_t i = 0; i < blocks * GROUPS; i++) {
-            size_t at = block + i / GROUPS, top = row + i % GROUPS * LANES;
-            size_t parts = TR_MIN(all_parts - at * TR_PARTS, TR_PARTS);
-            const uint8_t *from = beyond(job->weights, top * job->row_bytes + at * x->block_bytes);
-            panel *p = &panels[i / GROUPS][i % GROUPS];
             look_ahead(&ahead, tick);
-            if (top + LANES <= job->rows)
-                x->method->unpack(from, job->row_bytes, parts, p);
-            else
-                unpack_short(x, from, job->rows - TR_MIN(top, job->rows), parts, p);
-            arrange_panel(p, parts, job->tokens);
+            panel *p = &panels[i / GROUPS][i % GROUPS];
+            unpack_rows(x, row + i % GROUPS * LANES, block + i / GROUPS, p);
         }
         tile t = {(const panel(*)[GROUPS])panels,
                   TR_MIN(all_parts - block * TR_PARTS, blocks * TR_PARTS), job->inputs, block,
@@ -190,8 +254,12 @@ static void multiply_strip(const product *x, size_t row, size_t first, size_t en
 
 static void matmul_quantised(const tr_matmul_job *job) {
     const struct method *method = &methods[job->type];
+    if (job->tokens == 1 && job->rows % LANES == 0) {
+        method->stream(job);
+        return;
+    }
     form f = method->tiler->form;
-    product x = {job, method, tr_type_bytes(job->type, TR_BLOCK),
+    product x = {job, method, method->block_bytes,
                  tr_divide_up(job->tokens, (size_t)tile_tokens(f))};
     size_t blocks = tr_divide_up(job->columns, TR_BLOCK);
     size_t slabs =

@@ -7,14 +7,13 @@
  * - For 8-bit codes the input is split into two digits of 4 bits, each summed apart. */
 #include "backend/cpu/simd/panel.h"
 
-#ifndef TILE_TOKENS
-#define TILE_TOKENS 4
-#endif
+#define TILE_TOKENS 6
 #define HAS_SPLIT_INPUTS 1
 
 /* The fastest multiply that the instruction set has, for measuring its limit. */
 INLINE vint bare_product(vint sum, vint a, vint b) {
-    return _mm256_add_epi16(b, _mm256_maddubs_epi16(a, sum));
+    (void)b;
+    return _mm256_maddubs_epi16(a, sum);
 }
 
 INLINE tr_input_format format_of(form f) {
@@ -61,62 +60,109 @@ INLINE void split_part(tr_input_block *block, size_t part) {
     vi_store(codes + TR_BLOCK, vi_subtract_bytes(high, _mm256_cmpgt_epi8(vi_set(0), low)));
 }
 
-/* Sums one run of weights, from `first`, for each token and group, and widens it by `widen`. */
-INLINE void sum_run(form f, int tokens, const panel p[GROUPS], const tr_input_block *const *in,
-                    size_t first, int run, const vint widen[GROUPS], vint (*sums)[GROUPS]) {
-    const int digits = f.bits == 8 ? 2 : 1;
-    vint narrow[TILE_TOKENS][GROUPS];
-    UNROLLED_FOR (int step = 0; step < run / 4; step++) {
+INLINE int digits_of(form f) { return f.bits == 8 ? 2 : 1; }
+
+/* How many weights are summed in 16 bits. */
+INLINE size_t run_of(form f) { return f.bits == 5 ? 16 : (size_t)f.scale_span; }
+
+/* What a narrow sum starts from. */
+INLINE vint start_of(form f, const tr_input_block *in, size_t first) {
+    return vi_set(f.min_span ? 0 : (uint32_t)in->offsets[first / 16]);
+}
+
+INLINE vint four_inputs(const tr_input_block *in, int digit, size_t first) {
+    return vi_set(load_word(in->codes + digit * TR_BLOCK + first));
+}
+
+/* Adds a narrow sum to a wide one, times the run's scale if that is an integer. */
+INLINE vint widen(form f, const panel *p, size_t first, int digit, vint narrow, vint wide) {
+    vint scale = f.by_part ? _mm256_set1_epi16(1) : p->scales[first / (size_t)f.scale_span];
+    return vi_add(wide, _mm256_madd_epi16(narrow, digit ? _mm256_slli_epi16(scale, 4) : scale));
+}
+
+/* Adds the wide sum of a part, or of a block, to a total. */
+INLINE vfloat add_wide(form f, const panel *p, const tr_input_block *in, size_t part, vint wide,
+                       vfloat total) {
+    vfloat factor = f.by_part ? vf_from_bits(p->scales[part]) : p->factor;
+    return vf_multiply_add(vf_from_int(wide), vf_multiply(factor, vf_set(in->scales[part])), total);
+}
+
+/* ---- Several tokens ---- */
+
+INLINE void add_run(form f, int tokens, const panel p[GROUPS], const tr_input_block *const *in,
+                    size_t first, vint (*wide)[GROUPS]) {
+    const int digits = digits_of(f);
+    vint narrow[TILE_TOKENS][GROUPS]; /* by token and digit */
+    UNROLLED_FOR (size_t at = 0; at < run_of(f); at += 4) {
         UNROLLED_FOR (int s = 0; s < tokens * digits; s++) {
-            const tr_input_block *block = in[s / digits];
-            vint x = vi_set(load_word(block->codes + s % digits * TR_BLOCK + first + step * 4));
+            vint inputs = four_inputs(in[s / digits], s % digits, first + at), products[GROUPS];
             UNROLLED_FOR (int g = 0; g < GROUPS; g++) {
-                vint product = _mm256_maddubs_epi16(p[g].codes[first / 4 + step], x);
-                if (step > 0)
-                    product = _mm256_add_epi16(narrow[s][g], product);
-                else if (!f.min_span)
-                    product = _mm256_add_epi16(vi_set(block->offsets[first / 16]), product);
-                narrow[s][g] = product;
+                products[g] = _mm256_maddubs_epi16(p[g].codes[first / 4 + at / 4], inputs);
+                IN_ORDER(products[g]);
+            }
+            UNROLLED_FOR (int g = 0; g < GROUPS; g++) {
+                vint sum = at ? narrow[s][g] : start_of(f, in[s / digits], first);
+                narrow[s][g] = _mm256_add_epi16(sum, products[g]);
+                IN_ORDER(narrow[s][g]);
             }
         }
     }
     UNROLLED_FOR (int g = 0; g < GROUPS; g++) {
-        vint sixteens = _mm256_slli_epi16(widen[g], 4);
-        UNROLLED_FOR (int s = 0; s < tokens * digits; s++) {
-            vint wide = _mm256_madd_epi16(narrow[s][g], s % digits ? sixteens : widen[g]);
-            sums[s / digits][g] = vi_add(sums[s / digits][g], wide);
-        }
+        UNROLLED_FOR (int s = 0; s < tokens * digits; s++)
+            wide[s / digits][g] =
+                widen(f, &p[g], first, s % digits, narrow[s][g], wide[s / digits][g]);
     }
-}
-
-INLINE void clear_sums(int tokens, vint (*sums)[GROUPS]) {
-    UNROLLED_FOR (int i = 0; i < tokens * GROUPS; i++)
-        sums[i / GROUPS][i % GROUPS] = vi_set(0);
 }
 
 /* Adds the scaled products of one block to the outputs. */
 INLINE void multiply_block(form f, int tokens, const panel p[GROUPS], size_t parts,
                            const tr_input_block *const *in, float *out) {
-    const int run = f.bits == 5 ? 16 : f.scale_span;
     const size_t span = f.by_part ? TR_PART : TR_BLOCK;
-    vint sums[TILE_TOKENS][GROUPS];
     ROLLED_FOR (size_t start = 0; start < parts * TR_PART; start += span) {
-        clear_sums(tokens, sums);
-        ROLLED_FOR (size_t first = start; first < start + span; first += (size_t)run) {
-            vint widen[GROUPS];
-            UNROLLED_FOR (int g = 0; g < GROUPS; g++)
-                widen[g] =
-                    f.by_part ? _mm256_set1_epi16(1) : p[g].scales[first / (size_t)f.scale_span];
-            sum_run(f, tokens, p, in, first, run, widen, sums);
-        }
+        vint wide[TILE_TOKENS][GROUPS];
+        UNROLLED_FOR (int i = 0; i < tokens * GROUPS; i++)
+            wide[i / GROUPS][i % GROUPS] = vi_set(0);
+        ROLLED_FOR (size_t at = 0; at < span; at += run_of(f))
+            add_run(f, tokens, p, in, start + at, wide);
         UNROLLED_FOR (int t = 0; t < tokens; t++) {
             UNROLLED_FOR (int g = 0; g < GROUPS; g++) {
                 float *to = out + t * TR_JOB_ROWS + g * LANES;
-                vfloat factor =
-                    f.by_part ? vf_from_bits(p[g].scales[start / TR_PART]) : p[g].factor;
-                vfloat scale = vf_multiply(factor, vf_set(in[t]->scales[start / TR_PART]));
-                vf_store(to, vf_multiply_add(vf_from_int(sums[t][g]), scale, vf_load(to)));
+                vf_store(to, add_wide(f, &p[g], in[t], start / TR_PART, wide[t][g], vf_load(to)));
             }
         }
     }
+}
+
+/* ---- One token, multiplied as it is unpacked ---- */
+
+/* Gives the sums of a half part, in up to four vectors. */
+INLINE void sum_sixteen(form f, const vint codes[4], const tr_input_block *in, size_t half,
+                        vint *sums) {
+    UNROLLED_FOR (int digit = 0; digit < digits_of(f); digit++) {
+        vint sum = start_of(f, in, 16 * half);
+        UNROLLED_FOR (size_t i = 0; i < 4; i++)
+            sum = _mm256_add_epi16(
+                sum, _mm256_maddubs_epi16(codes[i], four_inputs(in, digit, 16 * half + 4 * i)));
+        sums[digit] = sum;
+    }
+}
+
+/* As multiply_block, for a panel that holds those sums in place of its codes. */
+INLINE vfloat finish_block(form f, const panel *p, size_t parts, const tr_input_block *in,
+                           vfloat total) {
+    vint wide = vi_set(0);
+    UNROLLED_FOR (size_t first = 0; first < TR_BLOCK; first += run_of(f)) {
+        if (first >= parts * TR_PART)
+            break;
+        UNROLLED_FOR (int digit = 0; digit < digits_of(f); digit++) {
+            const vint *sums = p->codes + first / 4 + digit;
+            vint narrow = run_of(f) == 16 ? sums[0] : _mm256_add_epi16(sums[0], sums[4]);
+            wide = widen(f, p, first, digit, narrow, wide);
+        }
+        if ((first + run_of(f)) % (f.by_part ? TR_PART : TR_BLOCK) == 0) {
+            total = add_wide(f, p, in, first / TR_PART, wide, total);
+            wide = vi_set(0);
+        }
+    }
+    return total;
 }

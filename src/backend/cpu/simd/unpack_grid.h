@@ -13,17 +13,18 @@ INLINE void load_points(const points *from, int part, vint codes[8]) {
 }
 
 /* Bit i of a lane of `signs` negates weight i of the part. */
-INLINE void set_signed_part(panel *restrict p, const points *from, int part, vint signs, int zero) {
+INLINE void put_signed_part(target to, const points *from, int part, vint signs, int zero) {
     static const uint8_t first_bytes[16] = {0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12};
-    vint magnitudes[8];
-    load_points(from, part, magnitudes);
+    vint codes[8];
+    load_points(from, part, codes);
     UNROLLED_FOR (int i = 0; i < 8; i++) {
         vint byte = vi_shuffle_bytes(signs, vi_add(vi_table(first_bytes), EVERY_BYTE(i / 2)));
         vint bits = vi_set(i % 2 ? 0x80402010 : 0x08040201);
         vint negative = vi_equal_bytes(vi_and(byte, bits), bits);
-        vint value = vi_subtract_bytes(vi_xor(magnitudes[i], negative), negative);
-        p->codes[8 * part + i] = vi_subtract_bytes(value, EVERY_BYTE((256 - zero) % 256));
+        vint value = vi_subtract_bytes(vi_xor(codes[i], negative), negative);
+        codes[i] = vi_subtract_bytes(value, EVERY_BYTE((256 - zero) % 256));
     }
+    put_part(to, part, codes);
 }
 
 /* Each byte has seven signs. The eighth makes the number of negatives even. */
@@ -57,7 +58,7 @@ INLINE void load_eight_words(const uint8_t *from, size_t stride, vint words[8]) 
 }
 
 /* Sixteen scales of 4 bits, in the 8 bytes that end at `end`. */
-INLINE void set_fine_scales(panel *restrict p, const uint8_t *end, size_t stride, vfloat unit) {
+INLINE void set_fine_scales(panel *p, const uint8_t *end, size_t stride, vfloat unit) {
     vint w[4];
     vi_load_words(end - 16, stride, w);
     UNROLLED_FOR (int i = 0; i < 16; i++)
@@ -73,23 +74,21 @@ INLINE void set_fine_scales(panel *restrict p, const uint8_t *end, size_t stride
             memcpy(staged.rows[lane] + i * sizeof(grid)[0], (grid)[index], sizeof(grid)[0]);       \
     }
 
-static void unpack_iq2_xxs(const uint8_t *from, size_t stride, size_t parts, panel *restrict p) {
-    (void)parts;
+INLINE void unpack_iq2_xxs(const uint8_t *from, size_t stride, target to) {
     STAGE_POINTS(tr_iq2_xxs_grid, row[2 + i / 4 * 8 + i % 4])
     vfloat unit = unit_of(from, stride, 0.125f);
     vint w[16];
     load_eight_words(from + 2, stride, w);
     load_eight_words(from + 34, stride, w + 8);
     ROLLED_FOR (int part = 0; part < TR_PARTS; part++) {
-        set_signed_part(p, &staged, part, spread_signs(w[2 * part + 1]), BYTE_ZERO);
-        set_odd_scale(p, part, lane_bits(w[2 * part + 1], 28, 4), unit, BYTE_ZERO);
+        put_signed_part(to, &staged, part, spread_signs(w[2 * part + 1]), BYTE_ZERO);
+        set_odd_scale(to.panel, part, lane_bits(w[2 * part + 1], 28, 4), unit, BYTE_ZERO);
     }
 }
 
-static void unpack_iq2_xs(const uint8_t *from, size_t stride, size_t parts, panel *restrict p) {
-    (void)parts;
+INLINE void unpack_iq2_xs(const uint8_t *from, size_t stride, target to) {
     STAGE_POINTS(tr_iq2_xs_grid, tr_u16_at(row + 2 + 2 * i) & 511)
-    set_fine_scales(p, from + 74, stride, unit_of(from, stride, 0.125f));
+    set_fine_scales(to.panel, from + 74, stride, unit_of(from, stride, 0.125f));
     vint w[16];
     load_eight_words(from + 2, stride, w);
     load_eight_words(from + 34, stride, w + 8);
@@ -97,42 +96,40 @@ static void unpack_iq2_xs(const uint8_t *from, size_t stride, size_t parts, pane
         vint first = w[2 * part], second = w[2 * part + 1];
         vint low = vi_or(lane_bits(first, 9, 7), vi_left(lane_bits(first, 25, 7), 8));
         vint high = vi_or(lane_bits(second, 9, 7), vi_left(lane_bits(second, 25, 7), 8));
-        set_signed_part(p, &staged, part, complete_signs(vi_or(low, vi_left(high, 16))), BYTE_ZERO);
+        put_signed_part(to, &staged, part, complete_signs(vi_or(low, vi_left(high, 16))),
+                        BYTE_ZERO);
     }
 }
 
-static void unpack_iq2_s(const uint8_t *from, size_t stride, size_t parts, panel *restrict p) {
-    (void)parts;
+INLINE void unpack_iq2_s(const uint8_t *from, size_t stride, target to) {
     STAGE_POINTS(tr_iq2_s_grid, tr_packed_field(row + 66, 2, i) << 8 | row[2 + i])
-    set_fine_scales(p, from + 82, stride, unit_of(from, stride, 0.125f));
+    set_fine_scales(to.panel, from + 82, stride, unit_of(from, stride, 0.125f));
     vint signs[8];
     load_eight_words(from + 34, stride, signs);
     ROLLED_FOR (int part = 0; part < TR_PARTS; part++)
-        set_signed_part(p, &staged, part, signs[part], BYTE_ZERO);
+        put_signed_part(to, &staged, part, signs[part], BYTE_ZERO);
 }
 
-static void unpack_iq3_xxs(const uint8_t *from, size_t stride, size_t parts, panel *restrict p) {
-    (void)parts;
+INLINE void unpack_iq3_xxs(const uint8_t *from, size_t stride, target to) {
     STAGE_POINTS(tr_iq3_xxs_grid, row[2 + i])
     vfloat unit = unit_of(from, stride, 0.25f);
     vint w[8];
     load_eight_words(from + 66, stride, w);
     ROLLED_FOR (int part = 0; part < TR_PARTS; part++) {
-        set_signed_part(p, &staged, part, spread_signs(w[part]), BYTE_ZERO);
-        set_odd_scale(p, part, lane_bits(w[part], 28, 4), unit, BYTE_ZERO);
+        put_signed_part(to, &staged, part, spread_signs(w[part]), BYTE_ZERO);
+        set_odd_scale(to.panel, part, lane_bits(w[part], 28, 4), unit, BYTE_ZERO);
     }
 }
 
 /* Its values lie within 15 of zero, so five bits hold them. */
-static void unpack_iq3_s(const uint8_t *from, size_t stride, size_t parts, panel *restrict p) {
-    (void)parts;
+INLINE void unpack_iq3_s(const uint8_t *from, size_t stride, target to) {
     STAGE_POINTS(tr_iq3_s_grid, tr_packed_field(row + 66, 1, i) << 8 | row[2 + i])
     vfloat unit = unit_of(from, stride, 1);
     vint signs[8], scales = word_at(from + 94, stride, 3);
     load_eight_words(from + 74, stride, signs);
     ROLLED_FOR (int part = 0; part < TR_PARTS; part++, scales = vi_right(scales, 4)) {
-        set_signed_part(p, &staged, part, signs[part], 16);
-        set_odd_scale(p, part, lane_bits(scales, 0, 4), unit, 16);
+        put_signed_part(to, &staged, part, signs[part], 16);
+        set_odd_scale(to.panel, part, lane_bits(scales, 0, 4), unit, 16);
     }
 }
 
@@ -144,23 +141,22 @@ INLINE vint shifted_codes(vint values, vint down) {
     return vi_subtract_bytes(vi_or(eighths, EVERY_BYTE(1)), lower);
 }
 
-static void unpack_iq1_s(const uint8_t *from, size_t stride, size_t parts, panel *restrict p) {
-    (void)parts;
+INLINE void unpack_iq1_s(const uint8_t *from, size_t stride, target to) {
     STAGE_POINTS(tr_iq1_grid, (tr_u16_at(row + 34 + i / 4 * 2) >> i % 4 * 3 & 7) << 8 | row[2 + i])
     vfloat unit = unit_of(from, stride, 0.125f);
     vint w[4], values[8];
     vi_load_words(from + 34, stride, w);
     UNROLLED_FOR (int part = 0; part < TR_PARTS; part++) {
         vint word = part % 2 ? w[part / 2] : vi_left(w[part / 2], 16);
-        set_odd_scale(p, part, lane_bits(word, 28, 3), unit, 16);
+        set_odd_scale(to.panel, part, lane_bits(word, 28, 3), unit, 16);
         load_points(&staged, part, values);
         UNROLLED_FOR (int i = 0; i < 8; i++)
-            p->codes[8 * part + i] = shifted_codes(values[i], word);
+            values[i] = shifted_codes(values[i], word);
+        put_part(to, part, values);
     }
 }
 
-static void unpack_iq1_m(const uint8_t *from, size_t stride, size_t parts, panel *restrict p) {
-    (void)parts;
+INLINE void unpack_iq1_m(const uint8_t *from, size_t stride, target to) {
     STAGE_POINTS(tr_iq1_grid, (tr_packed_field(row + 32, 4, i) & 7) << 8 | row[i])
     vint nibbles[4], w[4], values[8], half = vi_set(0);
     vi_load_words(from + 32, stride, nibbles);
@@ -169,12 +165,14 @@ static void unpack_iq1_m(const uint8_t *from, size_t stride, size_t parts, panel
         half = vi_or(half, vi_left(lane_bits(w[2 + i / 2], i % 2 * 16 + 12, 4), 4 * i));
     vfloat unit = vf_multiply(vf_from_half(half, 0), vf_set(0.125f));
     UNROLLED_FOR (int i = 0; i < 16; i++)
-        set_odd_scale(p, i, lane_bits(w[2 + i / 8], i / 4 % 2 * 16 + i % 4 * 3, 3), unit, 16);
+        set_odd_scale(to.panel, i, lane_bits(w[2 + i / 8], i / 4 % 2 * 16 + i % 4 * 3, 3), unit,
+                      16);
     UNROLLED_FOR (int part = 0; part < TR_PARTS; part++) {
         load_points(&staged, part, values);
         UNROLLED_FOR (int i = 0; i < 8; i++) {
             vint down = vi_left(nibbles[part / 2], 28 - part % 2 * 16 - i / 2 * 4);
-            p->codes[8 * part + i] = shifted_codes(values[i], down);
+            values[i] = shifted_codes(values[i], down);
         }
+        put_part(to, part, values);
     }
 }

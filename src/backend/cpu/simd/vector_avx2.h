@@ -38,8 +38,8 @@ INLINE void vi_load_words(const uint8_t *from, size_t stride, vint words[4]) {
     vint rows[4];
     UNROLLED_FOR (size_t r = 0; r < 4; r++) {
         __m128i low = _mm_loadu_si128((const __m128i *)(from + r * stride));
-        __m128i high = _mm_loadu_si128((const __m128i *)(from + (r + 4) * stride));
-        rows[r] = _mm256_inserti128_si256(_mm256_castsi128_si256(low), high, 1);
+        vint high = vi_load(from + (r + 4) * stride - 16); /* a blend is cheaper than an insert */
+        rows[r] = _mm256_blend_epi32(_mm256_castsi128_si256(low), high, 0xf0);
     }
     vint a = _mm256_unpacklo_epi32(rows[0], rows[1]), b = _mm256_unpacklo_epi32(rows[2], rows[3]);
     vint c = _mm256_unpackhi_epi32(rows[0], rows[1]), d = _mm256_unpackhi_epi32(rows[2], rows[3]);
