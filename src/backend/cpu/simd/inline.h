@@ -27,6 +27,14 @@
 #define ROLLED_FOR _Pragma("GCC unroll 1") for
 #endif
 
+/* Makes the compiler compute a vector here and now. Left alone, GCC and Clang both reorder a tile's
+ * sums so that all its products are alive at once, and spill them. It emits no instruction. */
+#if defined(__GNUC__) && defined(__OPTIMIZE__) && defined(__AVX2__)
+#define IN_ORDER(vector) __asm__ volatile("" : "+v"(vector))
+#else
+#define IN_ORDER(vector) ((void)0)
+#endif
+
 #define CACHE_LINE 64
 
 INLINE uint32_t load_word(const void *from) {

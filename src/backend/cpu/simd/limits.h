@@ -17,13 +17,15 @@ static uint32_t read_lines(const uint8_t *data, size_t size) {
 }
 
 static uint64_t spin(uint32_t *sink) {
-    enum { CHAINS = 12, ROUNDS = 1 << 16 }; /* enough chains to hide a multiply's latency */
+    enum { CHAINS = REGISTERS / 2 + 2, ROUNDS = 1 << 16 }; /* enough to hide latency, and no spills */
     vint sums[CHAINS], a = vi_set(*sink), b = vi_set(*sink + 1);
     UNROLLED_FOR (int i = 0; i < CHAINS; i++)
         sums[i] = vi_set(*sink + (uint32_t)i);
     ROLLED_FOR (int round = 0; round < ROUNDS; round++) {
-        UNROLLED_FOR (int i = 0; i < CHAINS; i++)
+        UNROLLED_FOR (int i = 0; i < CHAINS; i++) {
             sums[i] = bare_product(sums[i], a, b);
+            IN_ORDER(sums[i]);
+        }
     }
     UNROLLED_FOR (int i = 0; i < CHAINS; i++)
         a = vi_xor(a, sums[i]);

@@ -9,14 +9,6 @@
 /* Byte products take an unsigned weight, so a signed one is stored with this added. */
 #define BYTE_ZERO 128
 
-/* Makes the compiler compute a vector here and now. Left alone, GCC and Clang both reorder a tile's
- * sums so that all its products are alive at once, and spill them. It emits no instruction. */
-#if defined(__GNUC__) && defined(__OPTIMIZE__) && defined(__AVX2__)
-#define IN_ORDER(vector) __asm__ volatile("" : "+v"(vector))
-#else
-#define IN_ORDER(vector) ((void)0)
-#endif
-
 INLINE void prefetch(const void *address) { _mm_prefetch((const char *)address, _MM_HINT_T0); }
 
 INLINE int32_t sum_sixteen_bytes(const int8_t *bytes) {
