@@ -11,6 +11,7 @@ typedef struct bench_settings {
     int32_t repetitions;
     int format; /* a bench_format */
     bool first_token, cancel, no_warm_up, json;
+    bench_limits limits; /* no flag: for the threads now in use */
 } bench_settings;
 
 #define AT(field) offsetof(bench_settings, field)
@@ -36,6 +37,8 @@ static const flag_spec flags[] = {
      .help = "repetitions of each test [5]"},
     {"--no-warmup", NULL, flag_set, AT(no_warm_up),
      .help = "skip the untimed run before each test"},
+    {"--profile", NULL, flag_set, AT(model.profile),
+     .help = "give the time in each kind of operation"},
     {"-o --output", "md|csv|json|jsonl", flag_choice, AT(format), .help = "the format [md]"},
     {"--json", NULL, flag_set, AT(json), .help = "print one JSON object"},
     {0}};
@@ -45,10 +48,9 @@ static void default_to(number_list *list, int32_t value) {
         list->items[list->count++] = value;
 }
 
-static bool run_test(const bench_settings *s, bench_report *report, bench_test test,
-                     tare_error *err) {
+static bool run_test(bench_settings *s, bench_report *report, bench_test test, tare_error *err) {
     model_settings model = s->model;
-    bool is_latency = test.kind == BENCH_FIRST_TOKEN || test.kind == BENCH_CANCEL;
+    bool is_latency = !bench_has_rate(&test);
     if (!is_latency && !test.tokens)
         return true;
     if (!model.context_tokens)
@@ -63,12 +65,11 @@ static bool run_test(const bench_settings *s, bench_report *report, bench_test t
     test.repetitions = s->repetitions;
     test.warms_up = !s->no_warm_up;
     bench_result result;
-    return bench_measure(report->app, &model, &test, &result, err) &&
+    return bench_measure(report->app, &model, &test, &s->limits, &result, err) &&
            bench_report_add(report, &result, err);
 }
 
-static bool run_depth(const bench_settings *s, bench_report *report, int32_t depth,
-                      tare_error *err) {
+static bool run_depth(bench_settings *s, bench_report *report, int32_t depth, tare_error *err) {
     bool ok = true;
     for (size_t p = 0; ok && p < s->prompts.count; p++)
         ok = run_test(
@@ -102,6 +103,7 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     bool ok = true;
     for (size_t t = 0; ok && t < s->threads.count; t++) {
         s->model.threads = s->threads.items[t];
+        s->limits.is_measured = false;
         if (s->first_token)
             ok = run_test(s, &report, (bench_test){.kind = BENCH_FIRST_TOKEN, .tokens = 1}, err);
         for (size_t d = 0; ok && d < s->depths.count; d++)
@@ -110,7 +112,7 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     if (ok && !report.count)
         return TR_FAIL(err, TARE_ERROR_ARGUMENT,
                        "there is nothing to measure: -p and -n are both 0");
-    return ok && bench_report_finish(&report);
+    return ok && bench_report_finish(&report, err);
 }
 
 static const flag_group groups[] = {{"Model", model_source_flags, AT(model)},

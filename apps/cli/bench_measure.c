@@ -3,7 +3,8 @@
 #include "base/thread.h"
 #include "cli/bench.h"
 
-#define WARM_UP_STEPS 4 /* of generation; a prompt warms up with one full step */
+#define WARM_UP_STEPS 4      /* of generation; a prompt warms up with one full step */
+#define PLANNED_TOKENS 65536 /* so many that rounding to pages is lost in the size of one */
 
 /* A loaded model with its sessions filled to the test's depth. */
 typedef struct rig {
@@ -167,6 +168,51 @@ static bool time_cancel(rig *r, uint64_t delay_ns, uint64_t *ns, tare_error *err
     return status == TARE_CANCELLED && not_interrupted(err) && go_back_to_depth(r, err);
 }
 
+/* ---- Limits and the profile ---- */
+
+static bool measure_limits(rig *r, model_settings settings, bench_limits *limits, tare_error *err) {
+    settings.context_tokens = PLANNED_TOKENS;
+    settings.sessions = 1;
+    limits->machine = (tare_limits)TARE_LIMITS_INIT;
+    tare_plan plan;
+    if (!model_plan(&settings, &plan, err) ||
+        tare_model_measure_limits(r->loaded.model, &limits->machine, err) != TARE_OK)
+        return false;
+    tare_bytes cache = plan.memory.by_purpose[TARE_FOR_CACHE];
+    limits->cache_bytes_per_token =
+        (double)(cache.private_bytes + cache.device_bytes) / PLANNED_TOKENS;
+    limits->is_measured = true;
+    return not_interrupted(err);
+}
+
+/* Each step reads the weights once, and all that its sessions hold by its end. */
+static void count_work(const rig *r, const bench_limits *limits, bench_result *result) {
+    const bench_test *test = r->test;
+    const tare_model_info *info = r->loaded.info;
+    bool generates = test->kind == BENCH_GENERATE;
+    double rows = (double)test->tokens * test->sessions, logit_rows = generates ? rows : 1;
+    result->limits = limits->machine;
+    result->multiplies = rows * (double)info->row_multiplies +
+                         logit_rows * info->vocabulary_size * info->embedding_size;
+    for (int32_t done = 0; done < test->tokens;) {
+        done = TR_MIN(done + (generates ? 1 : info->batch_rows), test->tokens);
+        result->bytes_read += (double)info->step_weight_bytes +
+                              limits->cache_bytes_per_token * test->sessions * (test->depth + done);
+    }
+}
+
+/* Replaces each time with the model's total less that time, so two calls leave what lay between. */
+static void lap_ops(const rig *r, bench_result *result) {
+    for (result->op_count = 0; result->op_count < BENCH_MAX_OPS; result->op_count++) {
+        double total;
+        bench_op *op = &result->ops[result->op_count];
+        op->name = tare_model_op_time(r->loaded.model, result->op_count, &total);
+        if (!op->name)
+            break;
+        op->seconds = total - op->seconds;
+    }
+}
+
 /* ---- Tests ---- */
 
 static bool describe(app_context *app, const loaded_model *loaded, bench_result *result,
@@ -183,12 +229,15 @@ static bool describe(app_context *app, const loaded_model *loaded, bench_result 
     return result->architecture && result->kernels;
 }
 
-static bool measure_loaded(rig *r, uint64_t *samples_ns, tare_error *err) {
+static bool measure_loaded(rig *r, bench_result *result, tare_error *err) {
+    uint64_t *samples_ns = result->samples_ns;
     const bench_test *test = r->test;
     int32_t warm_up = test->kind == BENCH_GENERATE ? WARM_UP_STEPS : r->loaded.info->batch_rows;
     uint64_t step_ns = 0;
     bool ok = (!test->warms_up && test->kind != BENCH_CANCEL) ||
               time_steps(r, TR_MIN(warm_up, test->tokens), &step_ns, err);
+    if (bench_has_rate(test))
+        lap_ops(r, result);
     for (int32_t i = 0; ok && i < test->repetitions; i++) {
         /* The cancels fall at even spaces through one step. */
         double share = (i + 0.5) / test->repetitions;
@@ -224,7 +273,7 @@ static bool measure_first_token(rig *r, app_context *app, const model_settings *
 }
 
 bool bench_measure(app_context *app, const model_settings *settings, const bench_test *test,
-                   bench_result *result, tare_error *err) {
+                   bench_limits *limits, bench_result *result, tare_error *err) {
     uint64_t *samples_ns = TR_NEW(&app->arena, uint64_t, (size_t)test->repetitions, err);
     if (!samples_ns)
         return false;
@@ -232,7 +281,15 @@ bool bench_measure(app_context *app, const model_settings *settings, const bench
     rig r = {.test = test, .arena = tr_arena_make(&app->account, TARE_FOR_SCRATCH)};
     bool ok = test->kind == BENCH_FIRST_TOKEN
                   ? measure_first_token(&r, app, settings, samples_ns, err)
-                  : open_rig(&r, app, settings, err) && measure_loaded(&r, samples_ns, err);
+                  : open_rig(&r, app, settings, err) && measure_loaded(&r, result, err);
+    if (ok && settings->profile)
+        lap_ops(&r, result);
+    else
+        result->op_count = 0;
+    if (ok && bench_has_rate(test)) {
+        ok = limits->is_measured || measure_limits(&r, *settings, limits, err);
+        count_work(&r, limits, result);
+    }
     ok = ok && describe(app, &r.loaded, result, err);
     close_rig(&r);
     return ok;

@@ -6,17 +6,27 @@
 
 typedef struct summary {
     char name[64];
-    series ns, rate; /* a latency has no rate */
+    series ns, rate;                       /* a latency has no rate */
+    double arithmetic_share, memory_share; /* of the limits; 0 where there is none */
+    char op_keys[BENCH_MAX_OPS][32];
 } summary;
 
 static double tokens_per_second(const bench_test *test, uint64_t ns) {
     return 1e9 * test->tokens * test->sessions / (double)TR_MAX(ns, 1);
 }
 
+static double share_of(double limit_per_second, double work, double ns) {
+    return limit_per_second > 0 ? 1e9 * work / TR_MAX(ns, 1) / limit_per_second : 0;
+}
+
+static double op_ns(const bench_result *result, size_t op) {
+    return 1e9 * result->ops[op].seconds / result->test.repetitions;
+}
+
 static summary summarise(const bench_result *result) {
     static const char *const kinds[] = {"pp", "tg", "first token", "cancel"};
     const bench_test *test = &result->test;
-    bool has_rate = test->kind == BENCH_PROMPT || test->kind == BENCH_GENERATE;
+    bool has_rate = bench_has_rate(test);
     summary s = {0};
     /* With a precision of 0, a zero prints as nothing. */
     snprintf(s.name, sizeof s.name, "%s%.0d%s%.0d%s%.0d", kinds[test->kind],
@@ -27,10 +37,22 @@ static summary summarise(const bench_result *result) {
         if (has_rate)
             series_add(&s.rate, tokens_per_second(test, result->samples_ns[i]));
     }
+    s.arithmetic_share =
+        share_of(result->limits.multiplies_per_second, result->multiplies, s.ns.mean);
+    s.memory_share = share_of(result->limits.bytes_per_second, result->bytes_read, s.ns.mean);
+    for (size_t i = 0; i < result->op_count; i++)
+        snprintf(s.op_keys[i], sizeof s.op_keys[i], "op_%s_ns", result->ops[i].name);
     return s;
 }
 
 /* ---- Markdown ---- */
+
+static void print_share(output *out, double share, double limit, const char *unit) {
+    if (limit > 0)
+        output_print(out, " %3.0f%% of %7.1f %-4s |", 100 * share, limit / 1e9, unit);
+    else
+        output_print(out, " %20s |", "");
+}
 
 static void print_markdown(const bench_report *report, const bench_result *result,
                            const summary *s) {
@@ -39,18 +61,43 @@ static void print_markdown(const bench_report *report, const bench_result *resul
         output_print(out, "%s: %s, %.2f B parameters, %s\n\n%s, %s kernels\n\n", result->path,
                      result->architecture, (double)result->parameters / 1e9,
                      size_text(result->weight_bytes).text, report->processor, result->kernels);
-        output_print(out, "| threads | test                 |                t/s |                 "
-                          "ms |  worst ms |\n"
-                          "| ------: | :------------------- | -----------------: | "
-                          "-----------------: | --------: |\n");
+        output_print(
+            out,
+            "| threads | test                 |                t/s |                 "
+            "ms |  worst ms |           arithmetic |               memory |\n"
+            "| ------: | :------------------- | -----------------: | "
+            "-----------------: | --------: | -------------------: | -------------------: |\n");
     }
     output_print(out, "| %7d | %-20s | ", result->threads, s->name);
     if (s->rate.count)
         output_print(out, "%9.2f ± %6.2f", s->rate.mean, series_deviation(&s->rate));
     else
         output_print(out, "%18s", "");
-    output_print(out, " | %9.2f ± %6.2f | %9.2f |\n", s->ns.mean / 1e6,
+    output_print(out, " | %9.2f ± %6.2f | %9.2f |", s->ns.mean / 1e6,
                  series_deviation(&s->ns) / 1e6, s->ns.most / 1e6);
+    print_share(out, s->arithmetic_share, result->limits.multiplies_per_second, "G/s");
+    print_share(out, s->memory_share, result->limits.bytes_per_second, "GB/s");
+    output_print(out, "\n");
+}
+
+static bool add_profile(tr_buffer *rows, const bench_result *result, const summary *s,
+                        tare_error *err) {
+    bool ok = true;
+    for (size_t i = 0; ok && s->rate.count && i < result->op_count; i++) {
+        double ns = op_ns(result, i);
+        ok = ns <= 0 || tr_buffer_format(rows, err, "| %7d | %-20s | %-10s | %9.2f | %5.1f%% |\n",
+                                         result->threads, s->name, result->ops[i].name, ns / 1e6,
+                                         100 * ns / s->ns.mean);
+    }
+    return ok;
+}
+
+static bool print_profile(const bench_report *report, tare_error *err) {
+    output *out = &report->app->out;
+    output_print(out, "\n| threads | test                 | operation  |        ms |  share |\n"
+                      "| ------: | :------------------- | :--------- | --------: | -----: |\n");
+    output_write(out, tr_buffer_text(&report->profile));
+    return output_flush(out, err);
 }
 
 /* ---- Records, for CSV and JSON ---- */
@@ -61,33 +108,49 @@ typedef struct field {
 } field;
 
 typedef struct record {
-    field fields[24]; /* up to the first with no key */
+    field fields[28 + BENCH_MAX_OPS]; /* up to the first with no key */
 } record;
+
+static tr_json real_or_null(double value) {
+    return value > 0 ? json_real(value) : (tr_json){.kind = TR_JSON_NULL};
+}
 
 static record make_record(const bench_report *report, const bench_result *result,
                           const summary *s) {
     const bench_test *test = &result->test;
     tr_json none = {.kind = TR_JSON_NULL};
-    return (record){{{"version", json_string(tare_version())},
-                     {"cpu_info", json_string(report->processor)},
-                     {"cpu_kernels", json_string(result->kernels)},
-                     {"model_filename", json_string(result->path)},
-                     {"model_type", json_string(result->architecture)},
-                     {"model_size", json_size(result->weight_bytes)},
-                     {"model_n_params", json_size(result->parameters)},
-                     {"n_batch", json_integer(result->batch_rows)},
-                     {"n_ctx", json_integer(result->context_tokens)},
-                     {"n_threads", json_integer(result->threads)},
-                     {"test", json_string(s->name)},
-                     {"n_prompt", json_integer(test->kind == BENCH_GENERATE ? 0 : test->tokens)},
-                     {"n_gen", json_integer(test->kind == BENCH_GENERATE ? test->tokens : 0)},
-                     {"n_depth", json_integer(test->depth)},
-                     {"n_parallel", json_integer(test->sessions)},
-                     {"avg_ns", json_integer(llround(s->ns.mean))},
-                     {"stddev_ns", json_integer(llround(series_deviation(&s->ns)))},
-                     {"max_ns", json_integer(llround(s->ns.most))},
-                     {"avg_ts", s->rate.count ? json_real(s->rate.mean) : none},
-                     {"stddev_ts", s->rate.count ? json_real(series_deviation(&s->rate)) : none}}};
+    record r = {
+        {{"version", json_string(tare_version())},
+         {"cpu_info", json_string(report->processor)},
+         {"cpu_kernels", json_string(result->kernels)},
+         {"model_filename", json_string(result->path)},
+         {"model_type", json_string(result->architecture)},
+         {"model_size", json_size(result->weight_bytes)},
+         {"model_n_params", json_size(result->parameters)},
+         {"n_batch", json_integer(result->batch_rows)},
+         {"n_ctx", json_integer(result->context_tokens)},
+         {"n_threads", json_integer(result->threads)},
+         {"test", json_string(s->name)},
+         {"n_prompt", json_integer(test->kind == BENCH_GENERATE ? 0 : test->tokens)},
+         {"n_gen", json_integer(test->kind == BENCH_GENERATE ? test->tokens : 0)},
+         {"n_depth", json_integer(test->depth)},
+         {"n_parallel", json_integer(test->sessions)},
+         {"avg_ns", json_integer(llround(s->ns.mean))},
+         {"stddev_ns", json_integer(llround(series_deviation(&s->ns)))},
+         {"max_ns", json_integer(llround(s->ns.most))},
+         {"avg_ts", s->rate.count ? json_real(s->rate.mean) : none},
+         {"stddev_ts", s->rate.count ? json_real(series_deviation(&s->rate)) : none},
+         {"limit_multiplies_per_second", real_or_null(result->limits.multiplies_per_second)},
+         {"limit_bytes_per_second", real_or_null(result->limits.bytes_per_second)},
+         {"arithmetic_share", real_or_null(s->arithmetic_share)},
+         {"memory_share", real_or_null(s->memory_share)}}};
+    field *next = r.fields;
+    while (next->key)
+        next++;
+    for (size_t i = 0; i < result->op_count; i++)
+        next[i] =
+            (field){s->op_keys[i], s->rate.count ? json_integer(llround(op_ns(result, i))) : none};
+    return r;
 }
 
 static void print_csv_value(output *out, const tr_json *value) {
@@ -138,6 +201,7 @@ static void put_record(json_writer *json, const record *r, const bench_result *r
 void bench_report_start(bench_report *report, app_context *app, bench_format format,
                         tare_error *err) {
     *report = (bench_report){.app = app, .format = format, .json = json_start(&app->arena, err)};
+    report->profile.arena = &app->arena;
     os_processor_name(report->processor, sizeof report->processor);
     if (format == BENCH_OBJECT)
         json_open(&report->json, NULL, '{');
@@ -155,11 +219,15 @@ bool bench_report_add(bench_report *report, const bench_result *result, tare_err
     default: put_record(&report->json, &r, result, &s); break;
     }
     report->count++;
+    if (report->format == BENCH_MARKDOWN && !add_profile(&report->profile, result, &s, err))
+        return false;
     return report->format == BENCH_JSONL ? json_print(&report->json, &report->app->out)
                                          : output_flush(&report->app->out, err);
 }
 
-bool bench_report_finish(bench_report *report) {
+bool bench_report_finish(bench_report *report, tare_error *err) {
+    if (report->profile.size)
+        return print_profile(report, err);
     if (report->format != BENCH_JSON && report->format != BENCH_OBJECT)
         return true;
     json_close(&report->json, ']');

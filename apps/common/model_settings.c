@@ -76,6 +76,7 @@ static tare_model_options options_from(const model_settings *settings) {
     options.value_cache = (tare_cache_type)settings->value_cache;
     options.copy_weights = settings->copy_weights;
     options.vocabulary_only = settings->vocabulary_only;
+    options.profile = settings->profile;
     return options;
 }
 

@@ -24,8 +24,9 @@ typedef struct model_settings {
     bool copy_weights;
     const char *cpu_kernels;
     uint64_t memory_limit_bytes;
-    int32_t logit_rows; /* these two have no flag */
+    int32_t logit_rows; /* these three have no shared flag */
     bool vocabulary_only;
+    bool profile;
 } model_settings;
 
 extern const flag_spec model_source_flags[];
