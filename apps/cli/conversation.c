@@ -1,8 +1,14 @@
 #include "cli/conversation.h"
 
+#include "base/unicode.h"
+
 /* What a growing context leaves for an answer of unknown length, and if memory is short. */
 #define ANSWER_ROOM_TOKENS 4096
 #define LEAST_ROOM_TOKENS 256
+
+/* A long message is first judged by this much of its start, and more for a large context. */
+#define SAMPLE_BYTES (64 * TR_KIB)
+#define SAMPLE_BYTES_PER_TOKEN 8
 
 /* ---- The session ---- */
 
@@ -24,17 +30,30 @@ static bool move_to_session_of(conversation *c, int32_t context_tokens, tare_err
     return true;
 }
 
+static int64_t present_context(const conversation *c) {
+    return c->session ? tare_session_capacity(c->session)
+                      : tare_model_get_info(c->model)->context_tokens;
+}
+
+static int64_t largest_context(const conversation *c) {
+    int64_t now = present_context(c);
+    return c->grows ? TR_MAX(tare_model_get_info(c->model)->trained_context_tokens, now) : now;
+}
+
+static bool refuse_prompt(const conversation *c, const char *qualifier, size_t tokens,
+                          tare_error *err) {
+    return TR_FAIL(
+        err, TARE_ERROR_CONTEXT_FULL,
+        "the context is full: the prompt has %s%zu tokens, and %s %d with the answer; %s",
+        qualifier, tokens, c->grows ? "the model was trained for" : "-c allows",
+        (int)largest_context(c),
+        c->grows ? "shorten it, or go past that with -c" : "shorten it, or raise -c");
+}
+
 static bool make_room(conversation *c, size_t prompt_tokens, tare_error *err) {
-    const tare_model_info *info = tare_model_get_info(c->model);
-    int64_t now = c->session ? tare_session_capacity(c->session) : info->context_tokens;
-    int64_t most = c->grows ? TR_MAX(info->trained_context_tokens, now) : now;
-    int64_t prompt = (int64_t)prompt_tokens;
+    int64_t now = present_context(c), most = largest_context(c), prompt = (int64_t)prompt_tokens;
     if (prompt >= most)
-        return TR_FAIL(
-            err, TARE_ERROR_CONTEXT_FULL,
-            "the context is full: the prompt has %zu tokens, and %s %d with the answer; %s",
-            prompt_tokens, c->grows ? "the model was trained for" : "-c allows", (int)most,
-            c->grows ? "shorten it, or go past that with -c" : "shorten it, or raise -c");
+        return refuse_prompt(c, "", prompt_tokens, err);
 
     int64_t room = c->options.max_tokens < 0 ? ANSWER_ROOM_TOKENS : c->options.max_tokens;
     if (prompt + room > now && now < most) {
@@ -51,6 +70,49 @@ static bool make_room(conversation *c, size_t prompt_tokens, tare_error *err) {
     int64_t least = prompt + TR_MIN(room, LEAST_ROOM_TOKENS);
     return move_to_session_of(c, (int32_t)TR_MIN(least, most), err) ||
            TR_FAIL_IN(err, "cannot grow the context for a prompt of %zu tokens", prompt_tokens);
+}
+
+/* ---- Prompts that are far too long ---- */
+
+/* Counts the prompt with each message cut to `size` bytes. Gives 0 if that fails: whatever is wrong
+ * with the whole prompt is reported later. */
+static size_t count_sample(const conversation *c, size_t size) {
+    tr_arena scratch = tr_arena_make(&c->app->account, TARE_FOR_TEXT);
+    tare_error ignored;
+    tare_message *cut = TR_NEW(&scratch, tare_message, c->count, &ignored);
+    bool ok = cut != NULL;
+    for (size_t i = 0; ok && i < c->count; i++) {
+        tr_text start = tr_text_of(c->messages[i].text);
+        start.size = tr_utf8_valid_size((tr_text){start.data, TR_MIN(start.size, size)});
+        cut[i] = c->messages[i];
+        cut[i].text = tr_text_copy(&scratch, start, &ignored);
+        ok = cut[i].text != NULL;
+    }
+    size_t count = 0;
+    if (ok && c->raw) {
+        tr_text text = tr_text_of(cut[c->count - 1].text);
+        tare_tokenize(c->model, text.data, text.size, TARE_TOKENIZE_PARSE_SPECIAL, NULL, 0, &count,
+                      NULL);
+    } else if (ok) {
+        tare_chat_tokenize(c->model, cut, c->count, &c->options, NULL, 0, &count, NULL);
+    }
+    tr_arena_release(&scratch);
+    return count;
+}
+
+/* Makes a refusal cost what the context would, however large the input. More text changes only the
+ * tokens near a cut, so a start that fills the context twice settles it. */
+static bool may_fit(const conversation *c, tare_error *err) {
+    size_t most = (size_t)largest_context(c), longest = 0;
+    for (size_t i = 0; i < c->count; i++)
+        longest = TR_MAX(longest, strlen(c->messages[i].text));
+    for (size_t size = SAMPLE_BYTES + most * SAMPLE_BYTES_PER_TOKEN; size < longest / 2;
+         size *= 2) {
+        size_t count = count_sample(c, size);
+        if (count > 2 * most)
+            return refuse_prompt(c, "over ", count / 2, err);
+    }
+    return true;
 }
 
 /* ---- Answering ---- */
@@ -84,6 +146,7 @@ static bool generate(conversation *c, const token_list *tokens, tare_error *err)
     options.on_text = on_text;
     options.on_progress = on_progress;
     options.user = &listener;
+    os_exit_on_interrupt(false); /* the session can be cancelled */
     c->progress = progress_start(&c->app->log, "Reading the prompt");
     tare_status status =
         tokens ? tare_complete(c->session, tokens->items, tokens->count, &options, &c->result, err)
@@ -130,8 +193,11 @@ static void print_timings(conversation *c) {
 
 /* Answers the last message. */
 static bool answer(conversation *c, tare_error *err) {
+    os_exit_on_interrupt(!c->outlives_interrupt); /* tokenizing cannot be cancelled */
     bool ok =
-        c->raw ? complete_text(c, c->messages[c->count - 1].text, err) : answer_messages(c, err);
+        not_interrupted(err) && may_fit(c, err) &&
+        (c->raw ? complete_text(c, c->messages[c->count - 1].text, err) : answer_messages(c, err));
+    os_exit_on_interrupt(false);
     tr_text text = tr_buffer_text(&c->answer);
     if (c->streams && (ok || text.size) && !tr_text_ends_with(text, tr_text_of("\n")))
         output_print(&c->app->out, "\n");

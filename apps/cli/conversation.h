@@ -15,6 +15,7 @@ typedef struct conversation {
     bool grows;         /* the context may grow to the length that the model was trained for */
     bool streams;       /* prints answers as they are written */
     bool shows_timings;
+    bool outlives_interrupt; /* Ctrl-C stops a turn, and the program goes on */
 
     tr_arena arena;
     tare_session *session;

@@ -246,6 +246,7 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     c.system = s->system;
     c.raw = s->raw;
     c.grows = !s->model.context_tokens;
+    c.outlives_interrupt = s->interactive && os_is_terminal(stdin);
     c.streams = !s->json;
     c.shows_timings = s->shows_timings && !s->json;
     return load_and_converse(&c, s, err);

@@ -14,6 +14,9 @@ atomic_bool *os_interrupted(void);
 /* Has Ctrl-C cancel this session too. Pass NULL before closing it. */
 void os_cancel_on_interrupt(tare_session *session);
 
+/* While set, Ctrl-C ends the program on the spot: for work that cannot be cancelled. */
+void os_exit_on_interrupt(bool exits);
+
 bool os_is_terminal(FILE *file);
 
 /* Whether bytes could be read now. */

@@ -7,11 +7,12 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-static atomic_bool interrupted;
+static atomic_bool interrupted, exits_on_interrupt;
 static tare_session *_Atomic session_to_cancel;
 
 static void on_interrupt(int number) {
-    (void)number;
+    if (exits_on_interrupt)
+        _exit(128 + number);
     int saved = errno;
     interrupted = true;
     tare_session *session = session_to_cancel;
@@ -48,6 +49,10 @@ atomic_bool *os_interrupted(void) {
 
 void os_cancel_on_interrupt(tare_session *session) {
     session_to_cancel = session;
+}
+
+void os_exit_on_interrupt(bool exits) {
+    exits_on_interrupt = exits;
 }
 
 bool os_is_terminal(FILE *file) {

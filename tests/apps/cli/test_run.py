@@ -1,9 +1,13 @@
 """tare run, away from a terminal."""
 
 import json
+import os
+import re
 import shutil
 import signal
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 from gguf import GGUFValueType
@@ -187,6 +191,37 @@ def test_ctrl_c_exits_130(start, model):
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=60)
     assert process.returncode == 130
+
+
+@pytest.mark.parametrize("flags", [["-p"], ["-no-cnv", "-p"], ["-p", "hi", "-sys"]])
+def test_a_huge_prompt_is_refused_from_its_start(refusal, model, flags):
+    from_input = {"-p": "-f", "-sys": "-sysf"}[flags[-1]]
+    text = "sky é ".encode() * 1_000_000
+    message = refusal("run", "-m", model, *flags[:-1], from_input, "-", stdin=text, status=1)
+    assert 32768 <= int(re.search(r"has over (\d+) tokens", message)[1]) < 1_000_000
+
+
+def test_a_huge_message_that_the_template_leaves_out_is_no_obstacle(answer):
+    template = ["--chat-template", "{{ messages[0].content[:5] }}"]
+    assert answer(*template, "-c", 64, stdin=b"7" * 1_000_000)["prompt_tokens"] == 5
+
+
+def test_ctrl_c_does_not_wait_for_the_prompt(start, model):
+    """The template would run into its limit of steps, and tokenizing waits on it."""
+    slow = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    process = start("run", "-m", model, "-p", "hi", "--chat-template", slow)
+    stat = Path(f"/proc/{process.pid}/stat")
+
+    def ticks_used():
+        return int(stat.read_text().split()[13])
+
+    while ticks_used() < 10:
+        time.sleep(0.01)
+    process.send_signal(signal.SIGINT)
+    before = ticks_used()
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    assert ticks_used() - before < 10
+    assert process.wait() == 130
 
 
 def test_a_closed_pipe_stops_the_answer_quietly(start, model):
