@@ -54,7 +54,8 @@ static void sweep(rig *r, recipe from, const job *work) {
 
 static void every_job_survives_on_a_gguf(void **state) {
     for (size_t i = 0; i < job_count; i++)
-        sweep(*state, small(SMALLEST_MODEL, false), &jobs[i]);
+        if (!jobs[i].is_slow)
+            sweep(*state, small(SMALLEST_MODEL, false), &jobs[i]);
 }
 
 static void opening_a_folder_survives(void **state) {

@@ -184,6 +184,28 @@ static void weights_are_used_where_they_lie(void **state) {
     }
 }
 
+static void a_q8_0_cache_takes_17_bytes_for_every_32(void **state) {
+    rig *r = *state;
+    enum { TOKENS = 1024 }; /* so that each size is a whole number of the system's pages */
+    const uint64_t values = (uint64_t)TOKENS * 2 * 2 * 128; /* layers, heads and their size */
+    tare_token prompt[TOKENS - 1];
+    write_tokens(prompt, TR_COUNT(prompt));
+    for (int types = 0; types < 4; types++) {
+        recipe from = {.path = WIDE_CACHE_MODEL, .context_tokens = TOKENS};
+        from.key_cache = types & 1 ? TARE_CACHE_Q8_0 : TARE_CACHE_F16;
+        from.value_cache = types & 2 ? TARE_CACHE_Q8_0 : TARE_CACHE_F16;
+        uint64_t bytes = 2 * values * ((types & 1 ? 17 : 32) + (types & 2 ? 17 : 32)) / 32;
+        uint64_t planned = plan_of(r, from).memory.by_purpose[TARE_FOR_CACHE].private_bytes;
+        assert_in_range(planned, bytes, bytes + 64 * TR_KIB); /* its handle takes a page */
+        open_rig(r, from);
+        tare_chat_options options = answer_options(r, 1);
+        assert_ok(r, tare_complete(r->session, prompt, TR_COUNT(prompt), &options, NULL, &r->err));
+        assert_int_equal(tare_session_memory(r->session).by_purpose[TARE_FOR_CACHE].private_bytes,
+                         planned);
+        rig_close(r);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(weights_are_used_where_they_lie),
@@ -192,6 +214,7 @@ int main(void) {
         TEST(a_model_that_cannot_fit_is_refused_before_any_work),
         TEST(a_session_that_cannot_fit_when_full_is_refused),
         TEST(a_session_takes_memory_as_it_fills_and_a_trim_returns_it),
+        TEST(a_q8_0_cache_takes_17_bytes_for_every_32),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

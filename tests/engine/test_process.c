@@ -122,7 +122,7 @@ static void run_after(rig *r, const stored_model *model, change kind, bool copy_
     uint64_t expected[64];
     assert_true(job_count <= TR_COUNT(expected));
     for (size_t i = 0; i < job_count; i++)
-        expected[i] = digest_of(r, &jobs[i]);
+        expected[i] = jobs[i].is_slow ? 0 : digest_of(r, &jobs[i]);
 
     for (size_t i = 0; i < TR_COUNT(model->files) && model->files[i]; i++) {
         if (kind == REPLACE)
@@ -135,7 +135,7 @@ static void run_after(rig *r, const stored_model *model, change kind, bool copy_
 
     bool exposed = kind != REPLACE && !copy_weights;
     for (size_t i = 0; i < job_count; i++) {
-        if (jobs[i].opens_path)
+        if (jobs[i].opens_path || (jobs[i].is_slow && !exposed))
             continue;
         r->digest = 0;
         tare_status status = jobs[i].run(r);

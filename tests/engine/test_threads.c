@@ -267,7 +267,8 @@ static void call_back_in(rig *r) {
     rig inner = *r;
     inner.session = open_session(r, 0);
     for (size_t i = 0; i < job_count; i++)
-        digest_of(&inner, &jobs[i]);
+        if (!jobs[i].is_slow)
+            digest_of(&inner, &jobs[i]);
     cancel(r);
 }
 

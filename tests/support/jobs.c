@@ -21,6 +21,8 @@ tare_model_options model_options_of(const recipe *from) {
     options.batch_rows = from->batch_rows;
     options.sessions = from->sessions;
     options.logit_rows = from->logit_rows;
+    options.key_cache = from->key_cache;
+    options.value_cache = from->value_cache;
     options.copy_weights = from->copy_weights;
     return options;
 }
@@ -167,6 +169,30 @@ static tare_status step_copy_and_trim(rig *r) {
     return digest_if_ok(r, ok ? TARE_OK : r->err.status, logits, sizeof logits);
 }
 
+static tare_status profile_a_q8_0_cache(rig *r) {
+    tare_model_options options = model_options_of(&r->recipe);
+    options.key_cache = options.value_cache = TARE_CACHE_Q8_0;
+    options.profile = true;
+    tare_model *model = tare_model_load(r->runtime, r->recipe.path, &options, &r->err);
+    tare_session *session = model ? tare_session_open(model, NULL, &r->err) : NULL;
+    float logits[MAX_VOCABULARY] = {0};
+    const tare_row rows[] = {{.session = session, .token = 1},
+                             {.session = session, .token = 2, .logits = logits}};
+    tare_status status = session ? tare_step(model, rows, COUNT(rows), &r->err) : r->err.status;
+    double seconds;
+    const char *name;
+    for (size_t kind = 0; status == TARE_OK && (name = tare_model_op_time(model, kind, &seconds));
+         kind++)
+        digest_text(r, name, strlen(name));
+    tare_model_close(model);
+    return digest_if_ok(r, status, logits, sizeof logits);
+}
+
+static tare_status measure_limits(rig *r) {
+    tare_limits limits = TARE_LIMITS_INIT;
+    return tare_model_measure_limits(r->model, &limits, &r->err);
+}
+
 static tare_status sample(rig *r) {
     const float logits[] = {1, 2, 3, 2, 1, 0};
     tare_sampling sampling = TARE_SAMPLING_INIT;
@@ -192,6 +218,7 @@ const job jobs[] = {
     {"load_vocabulary", load_vocabulary, .opens_path = true},
     {"plan", plan, .opens_path = true},
     {"inspect", inspect, .opens_path = true},
+    {"profile_a_q8_0_cache", profile_a_q8_0_cache, .opens_path = true},
     {"tokenize", tokenize, .reads_weights = false},
     {"render", render, .reads_weights = false},
     {"chat_tokenize", chat_tokenize, .reads_weights = false},
@@ -200,6 +227,7 @@ const job jobs[] = {
     {"chat_with_tools", chat_with_tools, .reads_weights = true},
     {"complete", complete, .reads_weights = true},
     {"step_copy_and_trim", step_copy_and_trim, .reads_weights = true},
+    {"measure_limits", measure_limits, .reads_weights = true, .is_slow = true},
 };
 
 const size_t job_count = COUNT(jobs);
@@ -208,7 +236,7 @@ bool run_every_job(recipe from, tare_error *err) {
     rig r;
     bool ok = rig_open(&r, from) == TARE_OK;
     for (size_t i = 0; ok && i < job_count; i++)
-        ok = jobs[i].run(&r) == TARE_OK;
+        ok = jobs[i].is_slow || jobs[i].run(&r) == TARE_OK;
     rig_close(&r);
     *err = r.err;
     return ok;

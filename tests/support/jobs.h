@@ -13,6 +13,7 @@ typedef struct recipe {
     const char *cpu_kernels;
     uint64_t memory_limit_bytes;
     int32_t threads, context_tokens, batch_rows, sessions, logit_rows;
+    tare_cache_type key_cache, value_cache;
     bool copy_weights;
 } recipe;
 
@@ -45,12 +46,13 @@ typedef struct job {
     tare_status (*run)(rig *r);
     bool reads_weights; /* of the rig's own model */
     bool opens_path;    /* and so depends on how the model is stored */
+    bool is_slow;       /* it fills a stretch of time, so tests that repeat jobs leave it out */
 } job;
 
 extern const job jobs[];
 extern const size_t job_count;
 
-/* Opens, runs every job, and closes. */
+/* Opens, runs every job that is not slow, and closes. */
 bool run_every_job(recipe from, tare_error *err);
 
 #endif

@@ -1,9 +1,10 @@
 """transformers as the judge of logits.
 
-tare rounds where transformers does not: its cache is f16, and it turns activations into int8 before
-it multiplies them with quantised weights. So transformers runs twice, once exactly and once with
-those roundings. The distance between the two runs is the error that the design accounts for, and
-tare may be a small multiple of that from the exact run. No tolerance comes from tare's own output.
+tare rounds where transformers does not: its cache is f16 or Q8_0, and it turns activations into
+int8 before it multiplies them with quantised weights. So transformers runs twice, once exactly and
+once with those roundings. The distance between the two runs is the error that the design accounts
+for, and tare may be a small multiple of that from the exact run. No tolerance comes from tare's own
+output.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import transformers
+from gguf import GGMLQuantizationType, dequantize, quantize
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -38,12 +40,19 @@ def _round_to_int8(values, block):
     return ((blocks / step).round() * step).flatten(-2)
 
 
+def _round_as_cached(values, is_q8):
+    if not is_q8:
+        return values.half().float()
+    kind = GGMLQuantizationType.Q8_0
+    return torch.from_numpy(dequantize(quantize(values.contiguous().numpy(), kind), kind))
+
+
 class _Run(TorchFunctionMode):
     """One forward pass, which may round as tare does, and which notes the routers' scores."""
 
-    def __init__(self, model, tokens, half_cache=False, int8_block=1):
+    def __init__(self, model, tokens, rounds_cache=False, int8_block=1, q8_cache=""):
         super().__init__()
-        self.half_cache, self.int8_block = half_cache, int8_block
+        self.rounds_cache, self.int8_block, self.q8_cache = rounds_cache, int8_block, q8_cache
         self.routers = {id(p) for name, p in model.named_parameters() if ".mlp.gate." in name}
         self.scores = []
         with torch.no_grad(), self:
@@ -51,9 +60,10 @@ class _Run(TorchFunctionMode):
 
     def __torch_function__(self, function, types, arguments=(), options=None):
         is_router = function is functional.linear and id(arguments[1]) in self.routers
-        if function is functional.scaled_dot_product_attention and self.half_cache:
+        if function is functional.scaled_dot_product_attention and self.rounds_cache:
             query, key, value = arguments
-            arguments = (query, key.half().float(), value.half().float())
+            key = _round_as_cached(key, "k" in self.q8_cache)
+            arguments = (query, key, _round_as_cached(value, "v" in self.q8_cache))
         elif function is functional.linear and self.int8_block > 1 and not is_router:
             arguments = (_round_to_int8(arguments[0], self.int8_block), *arguments[1:])
         result = function(*arguments, **(options or {}))
@@ -80,10 +90,11 @@ class Expectation:
         assert _distance(logits, self.logits) > self.tolerance
 
 
-def expect(model, tokens, int8_block=1):
-    """`int8_block` is how many activations share a scale; 1 leaves them as they are."""
+def expect(model, tokens, int8_block=1, q8_cache=""):
+    """`int8_block` is how many activations share a scale; 1 leaves them as they are. `q8_cache`
+    holds "k" for keys in Q8_0, and "v" for values."""
     tokens = np.asarray(tokens)
-    exact, rounded = _Run(model, tokens), _Run(model, tokens, True, int8_block)
+    exact, rounded = _Run(model, tokens), _Run(model, tokens, True, int8_block, q8_cache)
     tolerance = ALLOWED_MULTIPLE * _distance(rounded.logits, exact.logits)
     return Expectation(tokens.tolist(), exact.logits, tolerance)
 
