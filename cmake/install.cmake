@@ -4,6 +4,7 @@ set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go, under the prefix"
 include(GNUInstallDirs)
 
 install(FILES include/tare.h TYPE INCLUDE)
+install(FILES LICENSE NOTICE TYPE DOC)
 install(TARGETS tare_shared tare_static EXPORT tare
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 if(TARGET tare)
