@@ -8,10 +8,9 @@ import subprocess
 import unicodedata
 
 import pytest
+from text import vocabularies as v
 from tokenizers import AddedToken, Tokenizer, processors
 from tokenizers import pre_tokenizers as pre
-
-from text import vocabularies as v
 
 ADD_SPECIAL, PARSE_SPECIAL, GUARDED, CANCELLED = 1, 2, 0x100, 0x1000
 
