@@ -21,7 +21,11 @@ endif()
 # GCC would reorder a tile's sums so that all its products are alive at once, and spill them.
 # On Arm its first scheduling pass would do the same with the loads.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-    set(TARE_KERNEL_FLAGS -fno-tree-reassoc -fno-tree-ter -fno-schedule-insns)
+    # In a file, because clang-tidy and clangd read the command line and refuse these options.
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/kernels.specs
+        CONTENT "*cc1:\n+ -fno-tree-reassoc -fno-tree-ter -fno-schedule-insns\n\n")
+    set(TARE_KERNEL_FLAGS -specs=${PROJECT_BINARY_DIR}/kernels.specs
+        -Wno-unused-command-line-argument)
 endif()
 
 set(x86_sets avx2 avxvnni avx512 avx512bf16)
