@@ -32,7 +32,11 @@ bool driver_open(const driver_settings *settings) {
 void driver_close(void) {
     llama_batch_free(batch);
     llama_free(context);
+#ifdef IK
     llama_free_model(model);
+#else
+    llama_model_free(model);
+#endif
     llama_backend_free();
 }
 

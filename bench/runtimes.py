@@ -18,7 +18,7 @@ class Runtime:
 def compile_driver(out: Path, source: str, includes: list[Path], library: Path, *flags: str) -> Path:
     subprocess.run(
         [
-            *("cc", "-O2", "-w", *flags, *(f"-I{folder}" for folder in includes)),
+            *("cc", "-O2", "-Wno-deprecated-declarations", *flags, *(f"-I{folder}" for folder in includes)),
             *(BENCH / "driver.c", BENCH / source, library, f"-Wl,-rpath,{library.parent}"),
             *("-o", out),
         ],
