@@ -22,7 +22,14 @@ typedef struct fixture {
     uint64_t random;
 } fixture;
 
-typedef enum fill { FILL_RANDOM, FILL_LARGEST, FILL_OPPOSED, FILL_ZERO, FILL_COUNT } fill;
+typedef enum fill {
+    FILL_RANDOM,
+    FILL_LARGEST,
+    FILL_OPPOSED,
+    FILL_PAIRS,
+    FILL_ZERO,
+    FILL_COUNT
+} fill;
 
 static uint32_t next_random(fixture *f) {
     f->random = f->random * 6364136223846793005u + 1442695040888963407u;
@@ -76,6 +83,7 @@ static float input_value(fixture *f, fill how, size_t token, size_t column) {
     case FILL_RANDOM: return next_float(f) * (column % 97 == 0 ? 20.0f : 1.0f);
     case FILL_LARGEST: return token % 2 ? 3.0f : -3.0f;
     case FILL_OPPOSED: return column % 32 == 0 ? 127.0f : token % 2 ? 120.0f : -120.0f;
+    case FILL_PAIRS: return column % 16 / 2 == token % 8 ? 5.0f : 0;
     default: return 0;
     }
 }
@@ -320,6 +328,8 @@ static int test_kernels(const char *name, void (*add)(tr_kernels *)) {
     tr_kernels_init(&f.fast, add ? "portable" : name);
     if (add)
         add(&f.fast);
+    for (size_t type = 0; type < TR_TYPE_COUNT; type++) /* both must round their inputs alike */
+        f.portable.input_format[type] |= f.fast.input_format[type] & TR_INPUT_BOUNDED;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(matmul_matches_portable_for_every_type, &f),
         cmocka_unit_test_prestate(a_product_is_the_same_alone_as_in_a_batch, &f),

@@ -15,20 +15,26 @@
 #define TR_PARTS (TR_BLOCK / TR_PART)
 
 /* Quantised weights take inputs quantised to 8 bits, with one scale for as many values as one of
- * their own blocks has. Some kernels want each code split into two small ones. */
+ * their own blocks has. AVX2's kernels add one of the last two flags; tile_madd.h says why. */
 typedef enum tr_input_format {
     TR_INPUT_FLOAT = 0,
     TR_INPUT_BY_PART = 1,
     TR_INPUT_BY_BLOCK = 2,
-    TR_INPUT_SPLIT = 4 /* added to either of the last two */
+    TR_INPUT_SPLIT = 4,  /* each code is split into two small ones */
+    TR_INPUT_BOUNDED = 8 /* the scale also bounds some sums of codes, as below */
 } tr_input_format;
+
+/* Before rounding, two neighbours sum to at most 134 in size. The sizes of the eight codes at 0, 1,
+ * 4, 5, 8, 9, 12 and 13 of each sixteen sum to at most 254, as do those of the other eight. */
+#define TR_PAIR_SHARE (127.0f / 134)
+#define TR_EIGHT_SHARE (127.0f / 254)
 
 /* A token's input is a run of these. The last may be only partly filled. */
 typedef struct tr_input_block {
     float scales[TR_PARTS];
     float totals[TR_PARTS];          /* the sum of each part, scaled */
     float half_totals[2 * TR_PARTS]; /* of each half part */
-    int32_t offsets[2 * TR_PARTS];   /* for each half part, what makes 32 the zero of its weights */
+    int32_t offsets[2 * TR_PARTS];   /* for each half part, what centres the codes of its weights */
     int32_t byte_offsets[TR_PARTS];  /* for each part, what makes 128 their zero */
     int8_t codes[];                  /* TR_BLOCK; if split, low digits and then sixteens */
 } tr_input_block;

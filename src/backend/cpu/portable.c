@@ -6,6 +6,16 @@
 
 #define PARTIAL_SUMS 8 /* independent, so that a compiler may put them in one vector */
 
+static float bounding_size(const float sixteen[16]) {
+    float size = 0, sums[4];
+    for (size_t i = 0; i < 16; i += 2)
+        size = fmaxf(size, fabsf(sixteen[i] + sixteen[i + 1]) * TR_PAIR_SHARE);
+    for (size_t i = 0; i < 4; i++)
+        sums[i] = (fabsf(sixteen[i]) + fabsf(sixteen[i + 8])) +
+                  (fabsf(sixteen[i + 4]) + fabsf(sixteen[i + 12]));
+    return fmaxf(size, fmaxf(sums[0] + sums[1], sums[2] + sums[3]) * TR_EIGHT_SHARE);
+}
+
 static void quantise(tr_input_format format, const float *values, size_t count, void *out) {
     size_t span = format & TR_INPUT_BY_PART ? TR_PART : TR_BLOCK;
     for (size_t at = 0; at < count; at += span) {
@@ -15,6 +25,8 @@ static void quantise(tr_input_format format, const float *values, size_t count, 
         for (size_t i = 0; i < span; i++) {
             largest = fmaxf(largest, fabsf(values[at + i]));
             poison += values[at + i] * 0;
+            if (format & TR_INPUT_BOUNDED && i % 16 == 0)
+                largest = fmaxf(largest, bounding_size(values + at + i));
         }
         bool usable = largest > 0x1p-100f && poison == 0;
         for (size_t i = at; i < at + span; i++) {

@@ -3,7 +3,7 @@
  * - vi_dot_word, which does so with one of four words of inputs in every lane. */
 #include "backend/cpu/simd/panel.h"
 
-#define HAS_SPLIT_INPUTS 0
+#define HAS_NARROW_SUMS 0
 
 /* The fastest multiply that the instruction set has, for measuring its limit. */
 INLINE vint bare_product(vint sum, vint a, vint b) { return vi_dot(sum, a, b); }
@@ -36,7 +36,8 @@ INLINE void set_scale(panel *p, int index, vint scale, vfloat factor) {
 }
 
 /* Fills in the sums of one part, from its codes. */
-INLINE void sum_part(tr_input_block *block, size_t part, float scale) {
+INLINE void sum_part(tr_input_format format, tr_input_block *block, size_t part, float scale) {
+    (void)format;
     int32_t halves[2];
     UNROLLED_FOR (size_t half = 0; half < 2; half++) {
         halves[half] = sum_sixteen_bytes(block->codes + part * TR_PART + half * 16);

@@ -23,19 +23,22 @@ typedef struct form {
     int bits;       /* codes are below 2^bits */
     int scale_span; /* weights that share a scale */
     int min_span;   /* that share a min; 0 means that there are none, and that 32 is zero */
+    bool coarse; /* codes of 8 bits that stand for 4 or fewer; they lie within 127 of their zero and
+                    below 242 */
 } form;
 
 /* name, then the fields above */
 #define EACH_FORM(X)                                                                               \
-    X(small4, true, 4, 32, 32)                                                                     \
-    X(small5, true, 5, 32, 32)                                                                     \
-    X(small8, true, 8, 32, 32)                                                                     \
-    X(large4, false, 4, 32, 32)                                                                    \
-    X(large5, false, 5, 32, 32)                                                                    \
-    X(large8, false, 8, 32, 32)                                                                    \
-    X(fine5, false, 5, 16, 16)                                                                     \
-    X(fine6, false, 6, 16, 0)                                                                      \
-    X(fine8, false, 8, 16, 16)
+    X(small4, true, 4, 32, 32, false)                                                              \
+    X(small5, true, 5, 32, 32, false)                                                              \
+    X(bytes8, true, 8, 32, 32, false)                                                              \
+    X(small8, true, 8, 32, 32, true)                                                               \
+    X(large4, false, 4, 32, 32, false)                                                             \
+    X(large5, false, 5, 32, 32, false)                                                             \
+    X(large8, false, 8, 32, 32, true)                                                              \
+    X(fine5, false, 5, 16, 16, false)                                                              \
+    X(fine6, false, 6, 16, 0, false)                                                               \
+    X(fine8, false, 8, 16, 16, true)
 
 /* Some tokens times a run of panels. The products are added to the outputs. */
 typedef struct tile {

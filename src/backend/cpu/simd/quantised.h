@@ -20,6 +20,10 @@ static void quantise(tr_input_format format, const float *values, size_t count, 
             vint magnitudes = vi_set(0);
             for (size_t at = start; at < start + span; at += LANES)
                 magnitudes = vi_max(magnitudes, vi_and(vi_load(values + at), vi_set(0x7fffffff)));
+#if HAS_NARROW_SUMS
+            for (size_t at = start; format & TR_INPUT_BOUNDED && at < start + span; at += 16)
+                magnitudes = vi_max(magnitudes, bounding_sizes(values + at));
+#endif
             float largest = tr_float_from_bits(vi_largest(magnitudes));
             float scale = largest / 127, inverse = largest > 0x1p-100f ? 127 / largest : 0;
             for (size_t part = start / TR_PART; part < (start + span) / TR_PART; part++) {
@@ -38,8 +42,8 @@ static void quantise(tr_input_format format, const float *values, size_t count, 
             vi_store_bytes(block->codes + start, codes);
         }
         for (size_t part = 0; part < size / TR_PART; part++) {
-            sum_part(block, part, block->scales[part]);
-#if HAS_SPLIT_INPUTS
+            sum_part(format, block, part, block->scales[part]);
+#if HAS_NARROW_SUMS
             if (format & TR_INPUT_SPLIT)
                 split_part(block, part);
 #endif
@@ -112,7 +116,7 @@ EACH_FORM(DEFINE_TILER)
     X(TR_Q5_0, unpack_q5_0, small5, 176)                                                           \
     X(TR_Q5_1, unpack_q5_1, small5, 192)                                                           \
     X(TR_MXFP4, unpack_mxfp4, small5, 136)                                                         \
-    X(TR_Q8_0, unpack_q8_0, small8, 272)                                                           \
+    X(TR_Q8_0, unpack_q8_0, bytes8, 272)                                                           \
     X(TR_IQ4_NL, unpack_iq4_nl, small8, 144)                                                       \
     X(TR_Q2_K, unpack_q2_k, fine5, 84)                                                             \
     X(TR_Q3_K, unpack_q3_k, fine6, 110)                                                            \

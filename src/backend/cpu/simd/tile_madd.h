@@ -2,13 +2,15 @@
  *
  * vpmaddubsw multiplies bytes and adds pairs into 16 bits. Widening each result would take a second
  * multiply, so results are summed in 16 bits for as long as they cannot overflow: a whole part of
- * 4-bit codes, or half a part of 5-bit ones. Two devices extend that to the rest:
+ * 4-bit codes, or half a part of 5-bit ones. Three devices extend that to the rest:
  * - 6-bit codes start from an offset that centres them. The sum may wrap, but it ends in range.
- * - For 8-bit codes the input is split into two digits of 4 bits, each summed apart. */
+ * - Coarse 8-bit codes do too, and the input's scale is widened where a sum might not end in range.
+ *   That adds little to the error of a 4-bit weight, and nothing where an outlier sets the scale.
+ * - For Q8_0 it would add too much, so the input is split into two digits, each summed apart. */
 #include "backend/cpu/simd/panel.h"
 
 #define TILE_TOKENS 6
-#define HAS_SPLIT_INPUTS 1
+#define HAS_NARROW_SUMS 1
 
 /* The fastest multiply that the instruction set has, for measuring its limit. */
 INLINE vint bare_product(vint sum, vint a, vint b) {
@@ -16,16 +18,21 @@ INLINE vint bare_product(vint sum, vint a, vint b) {
     return _mm256_maddubs_epi16(a, sum);
 }
 
+INLINE int digits_of(form f) { return f.bits == 8 && !f.coarse ? 2 : 1; }
+
 INLINE tr_input_format format_of(form f) {
-    return (f.by_part ? TR_INPUT_BY_PART : TR_INPUT_BY_BLOCK) | (f.bits == 8 ? TR_INPUT_SPLIT : 0);
+    return (f.by_part ? TR_INPUT_BY_PART : TR_INPUT_BY_BLOCK) |
+           (f.coarse            ? TR_INPUT_BOUNDED
+            : digits_of(f) == 2 ? TR_INPUT_SPLIT
+                                : 0);
 }
 
-INLINE bool needs_mins(form f) { return f.min_span != 0; }
+INLINE bool needs_mins(form f) { return f.min_span && !f.coarse; }
 INLINE void arrange_panel(panel *p, size_t parts, size_t tokens) {
     (void)p, (void)parts, (void)tokens;
 }
 
-INLINE int tile_tokens(form f) { return f.bits == 8 ? TILE_TOKENS / 2 : TILE_TOKENS; }
+INLINE int tile_tokens(form f) { return TILE_TOKENS / digits_of(f); }
 
 /* `scale` is a small signed integer, and `factor` is the same for the whole block. */
 INLINE void set_scale(panel *p, int index, vint scale, vfloat factor) {
@@ -35,12 +42,27 @@ INLINE void set_scale(panel *p, int index, vint scale, vfloat factor) {
     p->factor = factor;
 }
 
+/* The bits of the sizes that a bounded input's scale must cover, for sixteen values. */
+INLINE vint bounding_sizes(const float *values) {
+    vfloat size_bits = vf_from_bits(vi_set(0x7fffffff)), pairs = vf_set(0), eights = vf_set(0);
+    UNROLLED_FOR (int half = 0; half < 2; half++) {
+        vfloat v = vf_load(values + half * LANES);
+        pairs = vf_max(pairs, _mm256_and_ps(vf_add(v, _mm256_permute_ps(v, 0xb1)), size_bits));
+        eights = vf_add(eights, _mm256_and_ps(v, size_bits));
+    }
+    eights = vf_add(eights, _mm256_permute2f128_ps(eights, eights, 1));
+    eights = vf_add(eights, _mm256_permute_ps(eights, 0xb1));
+    return vi_max(vf_bits(vf_multiply(pairs, vf_set(TR_PAIR_SHARE))),
+                  vf_bits(vf_multiply(eights, vf_set(TR_EIGHT_SHARE))));
+}
+
 /* Fills in the sums of one part, from its codes. */
-INLINE void sum_part(tr_input_block *block, size_t part, float scale) {
+INLINE void sum_part(tr_input_format format, tr_input_block *block, size_t part, float scale) {
     vint pairs = _mm256_maddubs_epi16(vi_set(0x01010101), vi_load(block->codes + part * TR_PART));
     pairs = _mm256_add_epi16(pairs, _mm256_shuffle_epi32(pairs, 0x4e));
     pairs = _mm256_add_epi16(pairs, _mm256_shuffle_epi32(pairs, 0xb1));
-    vint offsets = _mm256_mullo_epi16(pairs, _mm256_set1_epi16(-32));
+    vint offsets =
+        _mm256_mullo_epi16(pairs, _mm256_set1_epi16(format & TR_INPUT_BOUNDED ? -BYTE_ZERO : -32));
     vint sums = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
     int32_t first = _mm256_extract_epi32(sums, 0), second = _mm256_extract_epi32(sums, 4);
     block->offsets[2 * part] = _mm256_extract_epi32(offsets, 0);
@@ -60,14 +82,12 @@ INLINE void split_part(tr_input_block *block, size_t part) {
     vi_store(codes + TR_BLOCK, vi_subtract_bytes(high, _mm256_cmpgt_epi8(vi_set(0), low)));
 }
 
-INLINE int digits_of(form f) { return f.bits == 8 ? 2 : 1; }
-
 /* How many weights are summed in 16 bits. */
-INLINE size_t run_of(form f) { return f.bits == 5 ? 16 : (size_t)f.scale_span; }
+INLINE size_t run_of(form f) { return f.bits == 5 || f.coarse ? 16 : (size_t)f.scale_span; }
 
 /* What a narrow sum starts from. */
 INLINE vint start_of(form f, const tr_input_block *in, size_t first) {
-    return vi_set(f.min_span ? 0 : (uint32_t)in->offsets[first / 16]);
+    return vi_set(needs_mins(f) ? 0 : (uint32_t)in->offsets[first / 16]);
 }
 
 INLINE vint four_inputs(const tr_input_block *in, int digit, size_t first) {
