@@ -28,6 +28,10 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
         -Wno-unused-command-line-argument)
 endif()
 
+if(NOT MSVC) # Tracking the variables of unrolled loops takes much of the time to compile them.
+    list(APPEND TARE_KERNEL_FLAGS -g1)
+endif()
+
 set(x86_sets avx2 avxvnni avx512 avx512bf16)
 set(arm_sets neon i8mm)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")

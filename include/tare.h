@@ -19,9 +19,9 @@
  *
  * Ownership. A runtime owns its models and samplers, and a model its sessions. Closing an object
  * cancels the calls running under it, waits for them, and closes all that it owns; those handles
- * are then invalid. A close made from a callback of such a call takes effect as it returns.
- * Every close accepts NULL. The library keeps no pointer that you pass to a call, except the
- * allocator's `user`.
+ * are then invalid. From a callback, a close that has to wait does so as the callback's own call
+ * returns. Every close accepts NULL. The library keeps no pointer that you pass to a call, except
+ * the allocator's `user`.
  *
  * Threads. Runtimes and models may be used from any number of threads; a model's steps take turns.
  * A session or sampler serves one call at a time, and a second gets TARE_ERROR_BUSY. Callbacks run
@@ -187,12 +187,15 @@ typedef struct tare_model_options {
     void *user;
     tare_cache_type key_cache, value_cache;
     bool profile; /* time each operation, for tare_model_op_time */
+    uint8_t reserved[7];
 } tare_model_options;
 
 #define TARE_MODEL_OPTIONS_INIT                                                                    \
     {                                                                                              \
         sizeof(tare_model_options), 0, 0, 0, 0, false, false, NULL, NULL, TARE_CACHE_F16,          \
-            TARE_CACHE_F16, false                                                                  \
+            TARE_CACHE_F16, false, {                                                               \
+            0                                                                                      \
+        }                                                                                          \
     }
 
 /* `path` is a GGUF file, the first part of a split one, or a Hugging Face folder. A model whose
@@ -210,10 +213,15 @@ typedef struct tare_plan {
     int32_t context_tokens;
     int32_t batch_rows;
     bool fits;
+    uint8_t reserved[7];
 } tare_plan;
 
 #define TARE_PLAN_INIT                                                                             \
-    { sizeof(tare_plan), {{0, 0, 0}, {{0, 0, 0}}, 0}, 0, 0, 0, 0, false }
+    {                                                                                              \
+        sizeof(tare_plan), {{0, 0, 0}, {{0, 0, 0}}, 0}, 0, 0, 0, 0, false, {                       \
+            0                                                                                      \
+        }                                                                                          \
+    }
 
 /* States what loading with these options would take. Reads headers, and no weights. */
 TARE_API tare_status tare_model_plan(tare_runtime *runtime, const char *path,
@@ -291,10 +299,11 @@ TARE_API bool tare_token_is_end(const tare_model *model, tare_token token);
 typedef struct tare_session_options {
     size_t size;
     int32_t context_tokens; /* 0: the model's default */
+    int32_t reserved;
 } tare_session_options;
 
 #define TARE_SESSION_OPTIONS_INIT                                                                  \
-    { sizeof(tare_session_options), 0 }
+    { sizeof(tare_session_options), 0, 0 }
 
 /* A session is one conversation's cache. It takes memory as tokens arrive, and is refused if it
  * would not fit when full. */
@@ -319,7 +328,7 @@ TARE_API tare_status tare_session_copy(tare_session *to, tare_session *from, tar
 typedef struct tare_row {
     tare_session *session;
     tare_token token;
-    const float *embedding;  /* embedding_size values to use in place of the token, or NULL */
+    const float *embedding;  /* embedding_size finite values in place of the token, or NULL */
     const int32_t *position; /* three rotary axes; NULL: one past the session's last position */
     float *logits;           /* receives vocabulary_size values, or NULL */
     const void *reserved;    /* NULL */
@@ -422,7 +431,7 @@ typedef enum tare_finish {
 typedef struct tare_result {
     size_t size;
     tare_finish finish;
-    int32_t prompt_tokens; /* also set with TARE_ERROR_CONTEXT_FULL */
+    int32_t prompt_tokens; /* also with TARE_ERROR_CONTEXT_FULL; 0 if far too many to count */
     int32_t reused_tokens; /* of the prompt, found in the cache */
     int32_t generated_tokens;
     double prompt_seconds;

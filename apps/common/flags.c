@@ -176,7 +176,8 @@ bool flags_parse(const flag_group *groups, char **arguments, void *settings, tr_
         use.field = (char *)settings + offset;
         if (is_operand && (!use.flag || has_operand))
             return TR_FAIL(err, TARE_ERROR_ARGUMENT,
-                           "unexpected argument '%.200s'; put a value with spaces in quotes",
+                           "unexpected argument '%.200s'; a model goes after -m, and a value with "
+                           "spaces in quotes",
                            argument);
         if (!use.flag)
             return TR_FAIL(err, TARE_ERROR_ARGUMENT, "unknown flag %.*s; --help lists the flags",

@@ -11,7 +11,8 @@ line_editor *line_editor_open(tr_arena *arena, tare_error *err);
 void line_editor_close(line_editor *editor);
 
 /* Gives a line without its end, valid until the next read. Pasted text is one line, whatever it
- * holds. Returns false at the end of input, and after Ctrl-C. */
+ * holds. Returns false at the end of input, and after Ctrl-C on an empty line; on any other, Ctrl-C
+ * starts the line again. */
 bool line_editor_read(line_editor *editor, const char *prompt, tr_text *line);
 
 /* History is kept in memory only. */

@@ -99,6 +99,11 @@ bool line_editor_read(line_editor *editor, const char *prompt, tr_text *line) {
     fputs(marks ? PASTE_MARKS_ON : "", stderr);
     int count;
     const char *text = *os_interrupted() ? NULL : el_gets(editor->edit, &count);
+    while (*os_interrupted() && el_wline(editor->edit)->lastchar > el_wline(editor->edit)->buffer) {
+        *os_interrupted() = false;
+        fputs("^C\n", stderr);
+        text = el_gets(editor->edit, &count);
+    }
     fputs(marks ? PASTE_MARKS_OFF : "", stderr);
     if (!text || !*text || *os_interrupted())
         return false;

@@ -63,6 +63,7 @@ const flag_spec llama_flags[] = {
      ANY, refuse, .help = "tare takes these settings from the model's files"},
     {"-mm --mmproj --image --audio --video --image-min-tokens --image-max-tokens", ANY, refuse,
      .help = "tare reads only text"},
+    {"-sp --special", ANY, refuse, .help = "control tokens are never part of an answer"},
     {"--context-shift", ANY, refuse, .help = "tare never drops tokens; raise -c instead"},
     {"--no-jinja --in-prefix --in-suffix --in-prefix-bos", ANY, refuse,
      .help = "turns are laid out by a Jinja template; see --chat-template"},

@@ -57,7 +57,7 @@ static bool parse_bias(const flag_use *use, tare_error *err) {
 
 const flag_spec sampling_flags[] = {
     {"-s --seed", "N", parse_seed, AT(seed), .help = "the seed [-1: random]"},
-    {"--temp --temperature", "X", parse_real, AT(temperature), .most = 1000,
+    {"--temp --temperature", "X", parse_real, AT(temperature), .least = -1000, .most = 1000,
      .help = "0 takes the likeliest token [0.8]"},
     {"--top-k", "N", parse_integer, AT(top_k), .least = -1, .most = INT32_MAX,
      .help = "keep the N likeliest tokens; 0 is off [40]"},
@@ -93,7 +93,8 @@ tare_sampling sampling_for(const tare_model *model, const sampling_settings *set
     OVERRIDE(presence_penalty);
     OVERRIDE(frequency_penalty);
     OVERRIDE(penalty_tokens);
-    sampling.top_k = TR_MAX(sampling.top_k, 0); /* model cards write "off" as -1 too */
+    sampling.temperature = TR_MAX(sampling.temperature, 0); /* as in llama-cli */
+    sampling.top_k = TR_MAX(sampling.top_k, 0);             /* model cards write "off" as -1 too */
     sampling.biases = settings->biases.items;
     sampling.bias_count = settings->biases.count;
     return sampling;

@@ -1,5 +1,7 @@
 #include "base/pool.h"
 
+#include <fenv.h>
+
 #include "base/system.h"
 #include "base/thread.h"
 
@@ -95,6 +97,7 @@ static void wait_until(tr_pool *pool, _Atomic uint64_t *word, uint64_t value, bo
 static void serve(void *argument) {
     worker *self = argument;
     tr_pool *pool = self->pool;
+    fesetenv(FE_DFL_ENV); /* a thread inherits its creator's rounding and traps */
     for (;;) {
         uint64_t seen = atomic_load(&pool->jobs);
         if (atomic_load(&pool->closing))

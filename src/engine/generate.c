@@ -21,12 +21,14 @@ static bool begin(generation *g, tare_session *session, const tare_chat_options 
                   tare_result *result) {
     *g = (generation){.options = TARE_CHAT_OPTIONS_INIT, .result = TARE_RESULT_INIT};
     tare_result ignored = TARE_RESULT_INIT;
-    if (!tr_session_call_begin(&g->call, session) ||
-        !tr_struct_read(&ignored, result, "result", &g->call.err))
+    bool begun = tr_session_call_begin(&g->call, session);
+    if (!tr_struct_read(&ignored, result, "result", &g->call.err))
+        return false;
+    g->wanted_result = result;
+    if (!begun)
         return false;
     g->session = session;
     g->model = session->model;
-    g->wanted_result = result;
     return tr_struct_read(&g->options, options, "chat options", &g->call.err) &&
            TR_REQUIRE(&g->call, g->options.max_tokens >= -1, "max_tokens is %d; -1 means no limit",
                       (int)g->options.max_tokens) &&
@@ -156,12 +158,22 @@ static bool generate(generation *g, const tare_token *prompt, size_t count) {
     return ok;
 }
 
+static bool build_prompt(generation *g, const tare_message *messages, size_t count,
+                         tr_tokens *prompt) {
+    *prompt = (tr_tokens){&g->call.arena, .limit = tr_countable_tokens(g->session->capacity)};
+    if (tr_prompt_build(&g->call, g->model, messages, count, &g->options, prompt))
+        return true;
+    return g->call.err.status == TARE_ERROR_CONTEXT_FULL &&
+           TR_FAIL(&g->call.err, TARE_ERROR_CONTEXT_FULL,
+                   "the prompt has more than %zu tokens, and the context holds %d", prompt->limit,
+                   (int)g->session->capacity);
+}
+
 tare_status tare_chat(tare_session *session, const tare_message *messages, size_t count,
                       const tare_chat_options *options, tare_result *result, tare_error *err) {
     generation g;
-    tr_tokens prompt = {.arena = &g.call.arena};
-    bool ok = begin(&g, session, options, result) &&
-              tr_prompt_build(&g.call, g.model, messages, count, &g.options, &prompt);
+    tr_tokens prompt;
+    bool ok = begin(&g, session, options, result) && build_prompt(&g, messages, count, &prompt);
     g.is_chat = true;
     return end(&g, ok && generate(&g, prompt.items, prompt.count), err);
 }

@@ -38,9 +38,11 @@ bool tr_model_call_begin(tr_call *call, tare_model *model);
 /* advice.c */
 bool tr_advice_read(tr_advice *advice, tr_arena *arena, const tr_weights *weights, tare_error *err);
 
-/* tokens.c */
+/* tokens.c. One checks a caller's tokens, and the other the tokenizer's: some published ones have
+ * more tokens than their weights have rows, which matters only if a text uses them. */
 bool tr_tokens_check(tr_call *call, const tare_token *tokens, size_t count,
                      int32_t vocabulary_size);
+bool tr_tokens_have_rows(tr_call *call, const tare_model *model, const tr_tokens *tokens);
 
 /* plan.c */
 tare_plan tr_plan_model(const tare_model *model, bool copy_weights);

@@ -69,12 +69,18 @@ static void mark_closing(tr_object *object) {
         mark_closing(child);
 }
 
-/* The outermost call in `root`, of any thread or only of this one. */
-static tr_call *find_call(const tr_object *root, bool this_thread) {
+static bool is_in_use(const tr_object *root) {
+    for (const tr_call *call = root->tree->calls; call; call = call->next)
+        if (call == root->claimed_by || is_within(call->object, root))
+            return true;
+    return false;
+}
+
+/* The outermost call that this thread is in, or NULL. */
+static tr_call *own_call(const tr_tree *tree) {
     tr_call *found = NULL;
-    for (tr_call *call = root->tree->calls; call; call = call->next)
-        if ((call == root->claimed_by || is_within(call->object, root)) &&
-            (!this_thread || call->thread == tr_thread_id()))
+    for (tr_call *call = tree->calls; call; call = call->next)
+        if (call->thread == tr_thread_id())
             found = call;
     return found;
 }
@@ -130,20 +136,10 @@ static void unlink_call(tr_call *call) {
 static void close_locked(tr_object *object) {
     tr_tree *tree = object->tree;
     tr_object *parent = object->parent;
-    mark_closing(object);
-
-    tr_call *own = find_call(object, true);
-    if (own) { /* we are in its callback, so waiting would never end */
-        if (!is_within(object, own->then_close))
-            own->then_close = object;
-        tr_mutex_unlock(&tree->lock);
-        return;
-    }
-
     tr_call hold = {0}; /* keeps the owner from closing under us */
     if (parent)
         link_call(&hold, parent);
-    while (find_call(object, false))
+    while (is_in_use(object))
         tr_condition_wait(&tree->changed, &tree->lock);
     unlink_object(object);
     tr_mutex_unlock(&tree->lock);
@@ -164,7 +160,43 @@ void tr_object_close(tr_object *object) {
         return;
     }
     tr_mutex_lock(&object->tree->lock);
-    close_locked(object);
+    mark_closing(object);
+
+    /* A callback must not wait: for its own call that is for ever, and so it is for another
+     * thread's whose callback waits for this one. */
+    object->closed_by = is_in_use(object) ? own_call(object->tree) : NULL;
+    if (!object->closed_by) {
+        close_locked(object);
+        return;
+    }
+    object->closed_by->owes_closes = true;
+    tr_mutex_unlock(&object->tree->lock);
+}
+
+static tr_object *find_owed(tr_object *object, const tr_call *call) {
+    tr_object *found = object->closed_by == call ? object : NULL;
+    for (tr_object *child = object->first_child; child && !found; child = child->next_sibling)
+        found = find_owed(child, call);
+    return found;
+}
+
+/* Carries out the closes that a call's callbacks asked for. Takes over the lock, and releases it.
+ */
+static void close_owed(const tr_call *call) {
+    tr_object *root = call->object;
+    tr_tree *tree = root->tree;
+    while (root->parent)
+        root = root->parent;
+    if (root->closed_by == call) {
+        close_locked(root);
+        return;
+    }
+    tr_call hold = {0};
+    link_call(&hold, root);
+    for (tr_object *owed; (owed = find_owed(root, call)); tr_mutex_lock(&tree->lock))
+        close_locked(owed);
+    unlink_call(&hold);
+    tr_mutex_unlock(&tree->lock);
 }
 
 static bool refuse_closing(tr_call *call, const tr_object *object) {
@@ -211,8 +243,8 @@ tare_status tr_call_end(tr_call *call, bool ok, tare_error *err) {
         tr_tree *tree = call->object->tree;
         tr_mutex_lock(&tree->lock);
         unlink_call(call);
-        if (call->then_close)
-            close_locked(call->then_close);
+        if (call->owes_closes)
+            close_owed(call);
         else
             tr_mutex_unlock(&tree->lock);
     }
@@ -228,6 +260,19 @@ void *tr_call_end_opening(tr_call *call, void *child, bool ok, tare_error *err) 
         tr_object_close(child);
     return tr_call_end(call, ok, err) == TARE_OK ? child : NULL;
 }
+
+/* A field added into a struct's tail padding would not change its size. */
+#define ENDS_WITH(type, field)                                                                     \
+    _Static_assert(offsetof(type, field) + sizeof(((type *)NULL)->field) == sizeof(type),          \
+                   #type " must end with no padding")
+ENDS_WITH(tare_runtime_options, cpu_kernels);
+ENDS_WITH(tare_model_options, reserved);
+ENDS_WITH(tare_session_options, reserved);
+ENDS_WITH(tare_plan, reserved);
+ENDS_WITH(tare_limits, bytes_per_second);
+ENDS_WITH(tare_sampling, bias_count);
+ENDS_WITH(tare_chat_options, user);
+ENDS_WITH(tare_result, generate_seconds);
 
 bool tr_struct_read(void *full, const void *given, const char *name, tare_error *err) {
     if (!given)

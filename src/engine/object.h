@@ -38,6 +38,7 @@ struct tr_object {
     tr_account account;
     tr_arena arena;
     tr_call *claimed_by;
+    tr_call *closed_by; /* a call that will close it on returning, as one of its callbacks asked */
     bool closing;
     atomic_bool cancelled; /* for the present claim, or for good once closing */
 };
@@ -46,8 +47,8 @@ struct tr_call {
     tr_object *object;
     tr_call *next;
     uintptr_t thread;
-    tr_object *then_close; /* asked for by one of this call's callbacks */
-    uint64_t turn;         /* its place in the queue for a model's steps; 0 if in none */
+    bool owes_closes;
+    uint64_t turn; /* its place in the queue for a model's steps; 0 if in none */
     const tr_object *turn_of;
     tr_arena arena; /* for the length of the call */
     tare_error err;

@@ -177,7 +177,7 @@ bool tr_prompt_build(tr_call *call, const tare_model *model, const tare_message 
         tr_tokenize(model->tokenizer, tr_buffer_text(&text),
                     TARE_TOKENIZE_PARSE_SPECIAL | TR_TOKENIZE_GUARDED, cancelled, prompt, c.err);
     tr_arena_release(&c.arena);
-    return ok;
+    return ok && tr_tokens_have_rows(call, model, prompt);
 }
 
 tare_status tare_template_render(tare_runtime *runtime, const char *source,

@@ -22,6 +22,11 @@ struct tare_session {
     uint64_t promised_bytes;
 };
 
+/* A prompt that does not fit is counted this far, for the error, and within the plan. */
+static inline size_t tr_countable_tokens(int32_t capacity) {
+    return 4 * (size_t)capacity + 16384;
+}
+
 /* Begins a call on the session, claims it, and checks the model's files. */
 bool tr_session_call_begin(tr_call *call, tare_session *session);
 

@@ -1,4 +1,6 @@
 /* One step over rows: the primitive under everything that runs a model. */
+#include <math.h>
+
 #include "engine/session.h"
 
 #define CANCEL_POLL_MS 5 /* a cancel may come from a signal handler, which cannot wake a waiter */
@@ -18,6 +20,10 @@ static bool check_row(const step *s, size_t index) {
         if (!TR_REQUIRE(s->call, row->position[axis] >= 0 && row->position[axis] <= MAX_POSITION,
                         "row %zu has the position %d; it must be from 0 to %d", index,
                         (int)row->position[axis], MAX_POSITION))
+            return false;
+    for (int32_t i = 0; row->embedding && i < s->model->info.embedding_size; i++)
+        if (!TR_REQUIRE(s->call, isfinite(row->embedding[i]),
+                        "value %d of row %zu's embedding is not finite", (int)i, index))
             return false;
     return TR_REQUIRE(s->call, !row->reserved, "row %zu has its reserved field set", index) &&
            TR_REQUIRE(s->call, row->embedding || (row->token >= 0 && row->token < vocabulary_size),

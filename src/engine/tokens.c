@@ -22,6 +22,7 @@ tare_status tare_tokenize(tare_model *model, const char *text, size_t size, unsi
               TR_REQUIRE(&call, !(flags & ~known), "the flags 0x%x are unknown", flags & ~known) &&
               tr_tokenize(model->tokenizer, (tr_text){text ? text : "", size}, flags,
                           &model->object.cancelled, &found, &call.err) &&
+              tr_tokens_have_rows(&call, model, &found) &&
               deliver(&call, found.items, found.count, sizeof *tokens, tokens, capacity, count);
     return tr_call_end(&call, ok, err);
 }
@@ -61,6 +62,16 @@ bool tare_token_is_end(const tare_model *model, tare_token token) {
         if (info->turn_ends[i] == token)
             return true;
     return false;
+}
+
+bool tr_tokens_have_rows(tr_call *call, const tare_model *model, const tr_tokens *tokens) {
+    for (size_t i = 0; i < tokens->count; i++)
+        if (tokens->items[i] >= model->info.vocabulary_size)
+            return TR_FAIL(&call->err, TARE_ERROR_FORMAT,
+                           "%s: its tokenizer gives the token %d, but its weights have only %d",
+                           model->weights.path, (int)tokens->items[i],
+                           (int)model->info.vocabulary_size);
+    return true;
 }
 
 bool tr_tokens_check(tr_call *call, const tare_token *tokens, size_t count,

@@ -27,6 +27,7 @@ typedef struct tr_tokens {
     tare_token *items;
     size_t count;
     size_t capacity;
+    size_t limit; /* more than this gives TARE_ERROR_CONTEXT_FULL; 0 for none */
 } tr_tokens;
 
 /* A byte that UTF-8 never holds. Inside the spelling of a control token it keeps that spelling

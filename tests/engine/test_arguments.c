@@ -224,7 +224,9 @@ static void wrong_rows_and_foreign_sessions_are_refused(void **state) {
     REFUSED(tare_step(r->model, rows, 0, err));
     REFUSED(tare_step(r->model, rows, 9, err));
     REFUSED(tare_step(other, rows, 1, err));
+    static const float embedding[1024] = {0, NAN};
     const tare_row wrong[] = {{.session = NULL},
+                              {.session = r->session, .embedding = embedding},
                               {.session = foreign},
                               {.session = r->session, .reserved = rows},
                               {.session = r->session, .position = (const int32_t[]){-1, -1, -1}}};

@@ -245,6 +245,23 @@ static void a_full_context_is_reported_and_never_cut(void **state) {
                  TARE_ERROR_CONTEXT_FULL);
 }
 
+static void a_huge_message_is_refused_without_keeping_its_tokens(void **state) {
+    enum { BYTES = 1 << 20 };
+    rig *r = *state;
+    open_rig(r, (recipe){.context_tokens = 40});
+    static char text[BYTES + 1];
+    for (size_t i = 0; i < BYTES; i++)
+        text[i] = i % 2 ? ' ' : '7';
+    tare_result result = TARE_RESULT_INIT;
+    result.finish = TARE_FINISH_END;
+    assert_fails(r,
+                 tare_chat(r->session, &(tare_message){.role = "user", .text = text}, 1, NULL,
+                           &result, &r->err),
+                 TARE_ERROR_CONTEXT_FULL);
+    assert_non_null(strstr(r->err.message, "more than 16544 tokens, and the context holds 40"));
+    assert_int_equal(result.finish, TARE_FINISH_NONE);
+}
+
 static bool refuse_text(void *user, const char *text, size_t size) {
     (void)user, (void)text, (void)size;
     return false;
@@ -282,6 +299,7 @@ int main(void) {
         TEST(a_stop_string_is_found_across_tokens_and_left_out),
         TEST(a_seed_fixes_the_answer),
         TEST(a_full_context_is_reported_and_never_cut),
+        TEST(a_huge_message_is_refused_without_keeping_its_tokens),
         TEST(a_callback_that_refuses_cancels_and_the_work_is_kept),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,6 +5,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include <fenv.h>
+
 #include "engine/fixture.h"
 
 /* Past one block of keys, and no multiple of a tile. */
@@ -108,6 +110,14 @@ static void with_logits_for_the_last_row_alone(rig *r) {
     assert_ok(r, tare_step(r->model, rows, LENGTH, &r->err));
 }
 
+static void while_the_host_rounds_another_way(rig *r) {
+    fesetround(FE_TOWARDZERO);
+    feed(r, r->session, 0, LENGTH, LENGTH / 2);
+    int mode_afterwards = fegetround();
+    fesetround(FE_TONEAREST);
+    assert_int_equal(mode_afterwards, FE_TOWARDZERO);
+}
+
 #define WAY(name)                                                                                  \
     { #name, name }
 
@@ -120,6 +130,7 @@ static const struct {
             WAY(among_neighbours),
             WAY(after_a_trim),
             WAY(in_a_copy),
+            WAY(while_the_host_rounds_another_way),
             WAY(with_positions_given),
             WAY(with_logits_for_the_last_row_alone)};
 

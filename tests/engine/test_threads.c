@@ -143,6 +143,47 @@ static void a_callback_that_closes_an_owner_ends_other_threads_calls(void **stat
     }
 }
 
+typedef struct rival {
+    tare_session *own, *other;
+    pthread_barrier_t *both_running;
+    tare_status status;
+} rival;
+
+static bool close_the_other(void *user, uint64_t done, uint64_t total) {
+    (void)done, (void)total;
+    rival *self = user;
+    pthread_barrier_wait(self->both_running);
+    tare_session_close(self->other);
+    pthread_barrier_wait(self->both_running);
+    return true;
+}
+
+static void *compete(void *argument) {
+    rival *self = argument;
+    tare_chat_options options = TARE_CHAT_OPTIONS_INIT;
+    options.on_progress = close_the_other;
+    options.user = self;
+    self->status = tare_complete(self->own, &(tare_token){1}, 1, &options, NULL, NULL);
+    return NULL;
+}
+
+static void two_callbacks_can_close_each_others_sessions(void **state) {
+    rig *r = *state;
+    open_rig(r, (recipe){0});
+    pthread_barrier_t barrier;
+    pthread_barrier_init(&barrier, NULL, 2);
+    tare_session *second = open_session(r, 0);
+    rival rivals[2] = {{r->session, second, &barrier, TARE_OK},
+                       {second, r->session, &barrier, TARE_OK}};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, compete, &rivals[0]), 0);
+    compete(&rivals[1]);
+    pthread_join(thread, NULL);
+    assert_int_equal(rivals[0].status, TARE_CANCELLED);
+    assert_int_equal(rivals[1].status, TARE_CANCELLED);
+    assert_int_equal(tare_model_memory(r->model).by_purpose[TARE_FOR_CACHE].private_bytes, 0);
+}
+
 static bool close_on_text(void *user, const char *text, size_t size) {
     (void)text, (void)size;
     rig_close(user);
@@ -245,17 +286,21 @@ static void a_session_in_use_is_busy_and_its_neighbour_is_not(void **state) {
     long_call call = {r, open_session(r, 0), .in_prompt = false};
     const tare_row rows[] = {{.session = r->session}, {.session = call.session}};
     const tare_message message = {.role = "user", .text = "Hello"};
+    tare_result result = TARE_RESULT_INIT;
+    result.finish = TARE_FINISH_END;
     start_call(&call);
-    const tare_status refusals[] = {
-        tare_step(r->model, rows, 2, NULL), tare_chat(call.session, &message, 1, NULL, NULL, NULL),
-        tare_session_trim(call.session, 0, NULL), tare_session_copy(call.session, r->session, NULL),
-        tare_session_copy(r->session, call.session, NULL)};
+    const tare_status refusals[] = {tare_step(r->model, rows, 2, NULL),
+                                    tare_chat(call.session, &message, 1, NULL, &result, NULL),
+                                    tare_session_trim(call.session, 0, NULL),
+                                    tare_session_copy(call.session, r->session, NULL),
+                                    tare_session_copy(r->session, call.session, NULL)};
     tare_status neighbour = tare_step(r->model, rows, 1, NULL);
     uint64_t cache_bytes = tare_session_memory(call.session).total.private_bytes;
     tare_session_cancel(call.session);
     pthread_join(call.thread, NULL);
     for (size_t i = 0; i < TR_COUNT(refusals); i++)
         assert_int_equal(refusals[i], TARE_ERROR_BUSY);
+    assert_int_equal(result.finish, TARE_FINISH_NONE);
     assert_int_equal(neighbour, TARE_OK);
     assert_int_equal(tare_session_length(r->session), 1);
     assert_true(cache_bytes > 0);
@@ -318,6 +363,7 @@ int main(void) {
         TEST(a_signal_handler_can_cancel),
         TEST(a_cancel_between_calls_does_nothing),
         TEST(a_step_cancelled_through_one_session_changes_none),
+        TEST(two_callbacks_can_close_each_others_sessions),
         TEST(a_session_in_use_is_busy_and_its_neighbour_is_not),
         TEST(a_callback_can_use_all_but_its_own_session),
         TEST(threads_that_share_a_model_get_what_one_alone_gets),

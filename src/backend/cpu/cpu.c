@@ -1,5 +1,6 @@
 /* The CPU back end. Its device is a thread pool and a table of kernels. Weights are computed on
  * where they lie in their files. */
+#include <fenv.h>
 #include <string.h>
 
 #include "backend/cpu/machine.h"
@@ -126,6 +127,12 @@ static bool run(tr_device *device, tr_handle loaded, const tr_run *request, tare
     (void)device;
     tr_machine *m = tr_handle_address(loaded);
     m->run = *request;
+
+    /* The host may round another way, flush to zero or trap. The pool's threads do none of it. */
+    fenv_t hosts;
+    fegetenv(&hosts);
+    fesetenv(FE_DFL_ENV);
+
     const tr_op *op = m->program->ops + request->first_op, *end = m->program->ops + request->end_op;
     while (op < end && !tr_machine_cancelled(m)) {
         tr_op_kind kind = op->kind;
@@ -134,6 +141,7 @@ static bool run(tr_device *device, tr_handle loaded, const tr_run *request, tare
         if (request->timed)
             atomic_fetch_add(&m->signals->op_ns[kind], tr_clock_ns() - start_ns);
     }
+    fesetenv(&hosts);
     return !tr_machine_cancelled(m) || TR_FAIL(err, TARE_CANCELLED, "cancelled");
 }
 

@@ -6,6 +6,8 @@
 #include "backend/cpu/kernels.h"
 #include "base/pool.h"
 
+#define TR_TASK_VALUES 16384 /* a pass over fewer is not worth another thread */
+
 /* Each thread's own memory for a task. */
 #define TR_THREAD_WORK_BYTES (168 * TR_KIB)
 

@@ -1,6 +1,5 @@
 #include "backend/cpu/matmul.h"
 
-#define TASK_VALUES 16384 /* less than this is not worth another thread */
 #define TASKS_PER_THREAD 8
 
 tr_inputs tr_inputs_carve(tr_carver *carver, const tr_kernels *kernels,
@@ -35,7 +34,7 @@ static void quantise_rows(void *context, size_t task, int thread) {
 
 void tr_inputs_fill(tr_inputs *inputs, const tr_machine *m, const float *floats, size_t rows) {
     inputs->floats = floats;
-    filling f = {m, inputs, rows, tr_divide_up(TASK_VALUES, inputs->width)};
+    filling f = {m, inputs, rows, tr_divide_up(TR_TASK_VALUES, inputs->width)};
     if (inputs->format != TR_INPUT_FLOAT)
         tr_pool_run(m->pool, quantise_rows, &f, tr_divide_up(rows, f.task_rows));
 }

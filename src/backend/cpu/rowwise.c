@@ -4,8 +4,7 @@
 
 #include "backend/cpu/machine.h"
 
-#define TASK_VALUES 16384 /* less than this is not worth another thread */
-#define PARTIAL_SUMS 16   /* independent, so that a compiler may put them in vectors */
+#define PARTIAL_SUMS 16 /* independent, so that a compiler may put them in vectors */
 
 typedef void row_fn(const tr_machine *m, const tr_op *op, size_t row, float *restrict out);
 
@@ -136,7 +135,7 @@ static void run_rows(void *context, size_t task, int thread) {
 
 size_t tr_cpu_rowwise(tr_machine *m, const tr_op *op, const tr_op *end) {
     (void)end;
-    size_t task_rows = tr_divide_up(TASK_VALUES, tr_machine_width(m, op->out));
+    size_t task_rows = tr_divide_up(TR_TASK_VALUES, tr_machine_width(m, op->out));
     pass p = {m, op, TR_MIN(task_rows, 64)};
     tr_pool_run(m->pool, run_rows, &p, tr_divide_up(m->run.rows, p.task_rows));
     return 1;

@@ -27,6 +27,9 @@ typedef struct encoder {
 
 static bool emit(encoder *e, tare_token token) {
     tr_tokens *out = e->tokens;
+    if (out->limit && out->count > out->limit)
+        return TR_FAIL(e->err, TARE_ERROR_CONTEXT_FULL, "the text has more than %zu tokens",
+                       out->limit);
     tare_token *items =
         tr_grow(out->arena, out->items, &out->capacity, out->count + 1, sizeof *items, e->err);
     if (!items)

@@ -128,6 +128,16 @@ def test_leaving_at_the_prompt_restores_the_terminal(chat, key, status):
     assert terminal.is_in_line_mode()
 
 
+def test_ctrl_c_on_a_half_typed_line_drops_only_that_line(chat):
+    terminal = chat()
+    terminal.press("unfinished")
+    terminal.read_until("unfinished")
+    terminal.press(CTRL_C)
+    terminal.read_until("^C")
+    terminal.wait_for_prompt()
+    assert conversation(terminal) == ["?"]
+
+
 def test_a_full_context_is_reported_and_the_chat_goes_on(chat):
     terminal = chat("-c", 32, "-p", "one")
     assert "context is full" in terminal.say("7" * 40)
