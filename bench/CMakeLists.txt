@@ -1,3 +1,6 @@
-add_executable(bench_kernels kernels.c)
-target_include_directories(bench_kernels PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(bench_kernels PRIVATE tare_static)
+# compare.py builds the drivers itself, against the peers that it is given.
+foreach(name kernels repeat sample)
+    add_executable(bench_${name} ${name}.c)
+    target_include_directories(bench_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_link_libraries(bench_${name} PRIVATE tare_static)
+endforeach()

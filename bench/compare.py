@@ -4,8 +4,8 @@
     bench/compare.py MODEL --llama-cpp DIR --ik DIR [--depth 8192]
     bench/compare.py MODEL --llama-cpp DIR --first-token
 
-Every variant of a peer's settings stays loaded and runs the first round. Those within 10% of that
-peer's best run the other rounds, and the one with the best median is reported. A ratio is the
+Every variant of a peer's settings stays loaded and runs the first round. Its fastest two (--keep)
+run the other rounds, and the one with the better median is reported. A ratio is the
 median over rounds of tare's speed divided by the peer's. Run nothing else meanwhile.
 """
 
@@ -20,7 +20,6 @@ from pathlib import Path
 
 from runtimes import BENCH, Driver, Runtime, peer_runtime, tare_runtime
 
-KEEP_WITHIN = 0.9
 FIRST_TOKEN_CONTEXT = 4096
 
 Samples = dict[tuple[str, str], list[float]]  # by runtime and variant; one for each round
@@ -35,7 +34,7 @@ def processor() -> str:
     return f"{name}, family {fields.get('cpu family', '?')} model {fields.get('model', '?')}"
 
 
-def run_rounds(drivers: list[Driver], request: str, tokens: int, rounds: int) -> Samples:
+def run_rounds(drivers: list[Driver], request: str, tokens: int, rounds: int, keep: int) -> Samples:
     speeds: Samples = {}
     for index in range(rounds):
         for driver in drivers if index % 2 == 0 else reversed(drivers):
@@ -43,11 +42,9 @@ def run_rounds(drivers: list[Driver], request: str, tokens: int, rounds: int) ->
             speeds.setdefault((driver.runtime, driver.variant), []).append(speed)
             print(f"{request} {driver.runtime} {driver.variant}: {speed:.2f}", file=sys.stderr)
         if index == 0:
-            best = {d.runtime: 0.0 for d in drivers}
-            for (runtime, _), (speed,) in speeds.items():
-                best[runtime] = max(best[runtime], speed)
+            ranked = sorted(drivers, key=lambda d: speeds[d.runtime, d.variant], reverse=True)
             drivers = [
-                d for d in drivers if speeds[d.runtime, d.variant][0] >= KEEP_WITHIN * best[d.runtime]
+                d for d in drivers if d in [r for r in ranked if r.runtime == d.runtime][:keep]
             ]
     return {key: samples for key, samples in speeds.items() if len(samples) == rounds}
 
@@ -55,7 +52,9 @@ def run_rounds(drivers: list[Driver], request: str, tokens: int, rounds: int) ->
 def summarise(speeds: Samples) -> dict[str, object]:
     ours = next(samples for (runtime, _), samples in speeds.items() if runtime == "tare")
     summary: dict[str, object] = {}
-    for (runtime, variant), samples in sorted(speeds.items(), key=lambda s: statistics.median(s[1])):
+    for (runtime, variant), samples in sorted(
+        speeds.items(), key=lambda s: statistics.median(s[1])
+    ):
         ratios = sorted(a / b for a, b in zip(ours, samples, strict=True))
         summary[runtime] = {
             "variant": variant,
@@ -83,7 +82,7 @@ def compare_speed(runtimes: list[Runtime], args: argparse.Namespace) -> list[dic
             driver.seconds("fill", args.depth)
         return [
             {"test": request, "tokens": tokens, "depth": args.depth}
-            | summarise(run_rounds(drivers, request, tokens, args.rounds))
+            | summarise(run_rounds(drivers, request, tokens, args.rounds, args.keep))
             for request, tokens in (("prompt", args.prompt), ("generate", args.generate))
             if tokens
         ]
@@ -121,7 +120,9 @@ def main() -> None:
     parser.add_argument("--kernels", default="", help="tare's, such as avx2 [the fastest]")
     parser.add_argument("--skip", action="append", default=[], help="a variant to leave out")
     parser.add_argument("--first-token", action="store_true", help="time loading instead")
-    for name, default in dict(threads=2, rounds=7, prompt=512, generate=32, depth=0).items():
+    for name, default in dict(
+        threads=2, rounds=7, keep=2, prompt=512, generate=32, depth=0
+    ).items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"[{default}]")
     args = parser.parse_args()
 

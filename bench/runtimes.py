@@ -15,10 +15,18 @@ class Runtime:
     variants: tuple[str, ...]  # the settings worth trying; the first is its default
 
 
-def compile_driver(out: Path, source: str, includes: list[Path], library: Path, *flags: str) -> Path:
+def compile_driver(
+    out: Path, source: str, includes: list[Path], library: Path, *flags: str
+) -> Path:
     subprocess.run(
         [
-            *("cc", "-O2", "-Wno-deprecated-declarations", *flags, *(f"-I{folder}" for folder in includes)),
+            *(
+                "cc",
+                "-O2",
+                "-Wno-deprecated-declarations",
+                *flags,
+                *(f"-I{folder}" for folder in includes),
+            ),
             *(BENCH / "driver.c", BENCH / source, library, f"-Wl,-rpath,{library.parent}"),
             *("-o", out),
         ],
@@ -65,7 +73,9 @@ class Driver:
         for line in self.process.stdout:
             if line.strip().replace(".", "", 1).isdigit():  # ik prints its own lines too
                 return float(line)
-        raise SystemExit(f"{self.runtime} ({self.variant}) failed, or gave logits that are not finite")
+        raise SystemExit(
+            f"{self.runtime} ({self.variant}) failed, or gave logits that are not finite"
+        )
 
     def seconds(self, request: str, tokens: int) -> float:
         print(request, tokens, file=self.process.stdin, flush=True)

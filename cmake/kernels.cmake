@@ -28,8 +28,10 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
         -Wno-unused-command-line-argument)
 endif()
 
-if(NOT MSVC) # Tracking the variables of unrolled loops takes much of the time to compile them.
-    list(APPEND TARE_KERNEL_FLAGS -g1)
+# Tracking the variables of unrolled loops takes much of the time to compile them, and a vectorised
+# table look-up is slower than a plain one.
+if(NOT MSVC)
+    list(APPEND TARE_KERNEL_FLAGS -g1 -fno-tree-vectorize)
 endif()
 
 set(x86_sets avx2 avxvnni avx512 avx512bf16)

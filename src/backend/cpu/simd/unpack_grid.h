@@ -13,18 +13,23 @@ INLINE void load_points(const points *from, int part, vint codes[8]) {
 }
 
 /* Bit i of a lane of `signs` negates weight i of the part. */
-INLINE void put_signed_part(target to, const points *from, int part, vint signs, int zero) {
+INLINE void put_signed_codes(target to, int part, const vint sizes[8], vint signs, int zero) {
     static const uint8_t first_bytes[16] = {0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12};
     vint codes[8];
-    load_points(from, part, codes);
     UNROLLED_FOR (int i = 0; i < 8; i++) {
         vint byte = vi_shuffle_bytes(signs, vi_add(vi_table(first_bytes), EVERY_BYTE(i / 2)));
         vint bits = vi_set(i % 2 ? 0x80402010 : 0x08040201);
         vint negative = vi_equal_bytes(vi_and(byte, bits), bits);
-        vint value = vi_subtract_bytes(vi_xor(codes[i], negative), negative);
+        vint value = vi_subtract_bytes(vi_xor(sizes[i], negative), negative);
         codes[i] = vi_subtract_bytes(value, EVERY_BYTE((256 - zero) % 256));
     }
     put_part(to, part, codes);
+}
+
+INLINE void put_signed_part(target to, const points *from, int part, vint signs, int zero) {
+    vint sizes[8];
+    load_points(from, part, sizes);
+    put_signed_codes(to, part, sizes, signs, zero);
 }
 
 /* Each byte has seven signs. The eighth makes the number of negatives even. */
@@ -121,14 +126,31 @@ INLINE void unpack_iq3_xxs(const uint8_t *from, size_t stride, target to) {
     }
 }
 
-/* Its values lie within 15 of zero, so five bits hold them. */
+/* Its values lie within 15 of zero, so five bits hold them. A point fills a lane, so the indices
+ * are put together with a row to a lane too, and then replaced by their points. */
 INLINE void unpack_iq3_s(const uint8_t *from, size_t stride, target to) {
-    STAGE_POINTS(tr_iq3_s_grid, tr_packed_field(row + 66, 1, i) << 8 | row[2 + i])
+    union {
+        vint vectors[TR_BLOCK / 4];
+        uint32_t lanes[TR_BLOCK / 4 * LANES];
+    } found;
+    vint ninths[4];
+    vi_load_words(from + 66, stride, ninths);
+    ROLLED_FOR (size_t piece = 0; piece < 4; piece++) {
+        vint low[4], high = piece % 2 ? vi_right(ninths[piece / 2], 16) : ninths[piece / 2];
+        vi_load_words(from + 2 + 16 * piece, stride, low);
+        UNROLLED_FOR (int i = 0; i < 16; i++)
+            found.vectors[16 * piece + i] =
+                vi_or(lane_bits(low[i / 4], i % 4 * 8, 8), vi_left(lane_bits(high, i, 1), 8));
+    }
+    ROLLED_FOR (size_t first = 0; first < TR_COUNT(found.lanes); first += 32) {
+        UNROLLED_FOR (size_t i = 0; i < 32; i++)
+            found.lanes[first + i] = load_word(tr_iq3_s_grid[found.lanes[first + i]]);
+    }
     vfloat unit = unit_of(from, stride, 1);
     vint signs[8], scales = word_at(from + 94, stride, 3);
     load_eight_words(from + 74, stride, signs);
     ROLLED_FOR (int part = 0; part < TR_PARTS; part++, scales = vi_right(scales, 4)) {
-        put_signed_part(to, &staged, part, signs[part], 16);
+        put_signed_codes(to, part, found.vectors + 8 * part, signs[part], 16);
         set_odd_scale(to.panel, part, lane_bits(scales, 0, 4), unit, 16);
     }
 }
