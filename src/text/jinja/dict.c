@@ -30,29 +30,29 @@ value tr_jinja_new_dict(jinja *j, size_t capacity) {
     return d && reserve(j, d, capacity) ? (value){.kind = V_DICT, .dict = d} : NOTHING;
 }
 
-static value *find(jinja *j, const dict *d, value key) {
+/* The number of the key's pair, from 1, or 0. */
+static size_t find(jinja *j, const dict *d, value key) {
     if (key.kind != V_STRING && !tr_jinja_is_hashable(j, key))
         tr_jinja_mismatch(j, "a dict", "a string, number or tuple as its key", key);
     if (j->failed)
-        return NULL;
-    if (d->slots) {
-        size_t number = *find_slot(j, d, key);
-        return number ? &d->pairs[2 * number - 1] : NULL;
-    }
+        return 0;
+    if (d->slots)
+        return *find_slot(j, d, key);
     for (size_t i = 0; i < d->count; i++)
         if (tr_jinja_equal(j, d->pairs[2 * i], key))
-            return &d->pairs[2 * i + 1];
-    return NULL;
+            return i + 1;
+    return 0;
 }
 
 const value *tr_jinja_lookup(jinja *j, const dict *d, value key) {
-    return find(j, d, key);
+    size_t number = find(j, d, key);
+    return number ? &d->pairs[2 * number - 1] : NULL;
 }
 
 void tr_jinja_store(jinja *j, dict *d, value key, value v) {
-    value *found = find(j, d, key);
-    if (found) {
-        *found = v;
+    size_t number = find(j, d, key);
+    if (number) {
+        d->pairs[2 * number - 1] = v;
         return;
     }
     if (j->failed || (d->count == d->capacity && !reserve(j, d, TR_MAX(2 * d->capacity, 4))))

@@ -32,7 +32,7 @@ typedef struct macro {
 scope_id tr_jinja_current_scope(const jinja *j);
 bool tr_jinja_open_scope(jinja *j, scope_id parent);
 void tr_jinja_close_scope(jinja *j);
-void tr_jinja_define(jinja *j, tr_text name, value v);
+void tr_jinja_define(jinja *j, tr_text name, value bound);
 value tr_jinja_resolve(jinja *j, tr_text name);
 
 /* shadow.c */
