@@ -26,10 +26,8 @@ Samples = dict[tuple[str, str], list[float]]  # by runtime and variant; one for 
 
 
 def processor() -> str:
-    fields = dict(
-        (part.strip() for part in line.split(":", 1))
-        for line in Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
-    )
+    lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
+    fields = {key.strip(): value.strip() for key, _, value in (s.partition(":") for s in lines)}
     name = fields.get("model name", platform.machine())
     return f"{name}, family {fields.get('cpu family', '?')} model {fields.get('model', '?')}"
 

@@ -73,9 +73,7 @@ class Driver:
         for line in self.process.stdout:
             if line.strip().replace(".", "", 1).isdigit():  # ik prints its own lines too
                 return float(line)
-        raise SystemExit(
-            f"{self.runtime} ({self.variant}) failed, or gave logits that are not finite"
-        )
+        raise SystemExit(f"{self.runtime} ({self.variant}) failed, or its logits are not finite")
 
     def seconds(self, request: str, tokens: int) -> float:
         print(request, tokens, file=self.process.stdin, flush=True)
