@@ -15,7 +15,7 @@ static uint32_t *find_slot(jinja *j, const dict *d, value key) {
 static bool reserve(jinja *j, dict *d, size_t capacity) {
     value *pairs = JINJA_NEW(j, value, 2 * capacity);
     uint32_t *slots = capacity > LARGEST_SEARCHED ? JINJA_NEW(j, uint32_t, 2 * capacity) : NULL;
-    if (j->failed)
+    if (!pairs || j->failed)
         return false;
     if (d->count)
         memcpy(pairs, d->pairs, 2 * d->count * sizeof *pairs);

@@ -17,7 +17,10 @@ static uint32_t read_lines(const uint8_t *data, size_t size) {
 }
 
 static uint64_t spin(uint32_t *sink) {
-    enum { CHAINS = REGISTERS / 2 + 2, ROUNDS = 1 << 16 }; /* enough to hide latency, and no spills */
+    enum {
+        CHAINS = REGISTERS / 2 + 2,
+        ROUNDS = 1 << 16
+    }; /* enough to hide latency, and no spills */
     vint sums[CHAINS], a = vi_set(*sink), b = vi_set(*sink + 1);
     UNROLLED_FOR (int i = 0; i < CHAINS; i++)
         sums[i] = vi_set(*sink + (uint32_t)i);
