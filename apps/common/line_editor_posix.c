@@ -93,18 +93,30 @@ void line_editor_close(line_editor *editor) {
         history_end(editor->history);
 }
 
-bool line_editor_read(line_editor *editor, const char *prompt, tr_text *line) {
+static const char *edit_line(line_editor *editor) {
     bool marks = os_is_terminal(stderr);
-    editor->prompt = prompt;
     fputs(marks ? PASTE_MARKS_ON : "", stderr);
     int count;
-    const char *text = *os_interrupted() ? NULL : el_gets(editor->edit, &count);
-    while (*os_interrupted() && el_wline(editor->edit)->lastchar > el_wline(editor->edit)->buffer) {
+    const char *text = el_gets(editor->edit, &count);
+    fputs(marks ? PASTE_MARKS_OFF : "", stderr);
+    return text;
+}
+
+static bool holds_text(line_editor *editor) {
+    const LineInfoW *line = el_wline(editor->edit);
+    return line->lastchar > line->buffer;
+}
+
+bool line_editor_read(line_editor *editor, const char *prompt, tr_text *line) {
+    if (*os_interrupted())
+        return false;
+    editor->prompt = prompt;
+    const char *text = edit_line(editor);
+    while (*os_interrupted() && holds_text(editor)) {
         *os_interrupted() = false;
         fputs("^C\n", stderr);
-        text = el_gets(editor->edit, &count);
+        text = edit_line(editor);
     }
-    fputs(marks ? PASTE_MARKS_OFF : "", stderr);
     if (!text || !*text || *os_interrupted())
         return false;
     *line = tr_text_of(text);
