@@ -132,6 +132,7 @@ def test_ctrl_c_on_a_half_typed_line_drops_only_that_line(chat):
     terminal = chat()
     terminal.press("unfinished")
     terminal.read_until("unfinished")
+    terminal.wait_until_blocked()
     terminal.press(CTRL_C)
     terminal.read_until(r"\^C")
     terminal.wait_for_prompt()
