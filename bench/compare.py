@@ -64,7 +64,7 @@ def summarise(speeds: Samples) -> dict[str, object]:
 
 
 def variants_of(runtime: Runtime, args: argparse.Namespace) -> list[str]:
-    return [v for v in runtime.variants if runtime.name == "tare" or v not in args.skip]
+    return [v for v in runtime.variants if not {v, f"{runtime.name}:{v}"} & set(args.skip)]
 
 
 def compare_speed(runtimes: list[Runtime], args: argparse.Namespace) -> list[dict[str, object]]:
@@ -116,7 +116,7 @@ def main() -> None:
     parser.add_argument("--ik", type=Path, help="a built checkout of ik_llama.cpp")
     parser.add_argument("--build", type=Path, default=BENCH.parent / "build", help="tare's")
     parser.add_argument("--kernels", default="", help="tare's, such as avx2 [the fastest]")
-    parser.add_argument("--skip", action="append", default=[], help="a variant to leave out")
+    parser.add_argument("--skip", action="append", default=[], help="VARIANT, or PEER:VARIANT")
     parser.add_argument("--first-token", action="store_true", help="time loading instead")
     for name, default in dict(
         threads=2, rounds=7, keep=2, prompt=512, generate=32, depth=0
