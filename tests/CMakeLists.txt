@@ -25,7 +25,7 @@ endforeach()
 # Without __OPTIMIZE__ their templates stay plain functions, which compile in seconds.
 if(avx512 IN_LIST TARE_KERNEL_SETS AND NOT MSVC)
     add_library(emulated_kernels OBJECT)
-    foreach(name avxvnni avx512 avx512bf16)
+    foreach(name avx512bw avxvnni avx512 avx512bf16)
         target_sources(emulated_kernels PRIVATE ${PROJECT_SOURCE_DIR}/src/backend/cpu/simd/${name}.c)
         target_compile_definitions(emulated_kernels PRIVATE
             tr_kernels_add_${name}=emulated_add_${name})

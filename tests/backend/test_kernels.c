@@ -345,6 +345,7 @@ static int test_kernels(const char *name, void (*add)(tr_kernels *)) {
 }
 
 #ifdef HAS_EMULATED_KERNELS
+void emulated_add_avx512bw(tr_kernels *kernels);
 void emulated_add_avxvnni(tr_kernels *kernels);
 void emulated_add_avx512(tr_kernels *kernels);
 void emulated_add_avx512bf16(tr_kernels *kernels);
@@ -372,6 +373,7 @@ int main(void) {
     for (size_t i = 1; tr_kernels_name(i); i++)
         failed += test_kernels(tr_kernels_name(i), NULL);
 #ifdef HAS_EMULATED_KERNELS
+    failed += emulate_if_missing("avx512bw", emulated_add_avx512bw);
     failed += emulate_if_missing("avxvnni", emulated_add_avxvnni);
     failed += emulate_if_missing("avx512", emulated_add_avx512);
     failed += emulate_if_missing("avx512bf16", emulated_add_avx512bf16);

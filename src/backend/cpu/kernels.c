@@ -10,7 +10,7 @@
 
 #if defined(__x86_64__) || defined(_M_X64)
 
-enum { AVX2 = 1, AVX_VNNI = 2, AVX512_VNNI = 4, AVX512_BF16 = 8 };
+enum { AVX2 = 1, AVX_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, AVX512_BF16 = 16 };
 
 typedef struct registers {
     unsigned a, b, c, d;
@@ -57,9 +57,8 @@ NEEDS_XSAVE static unsigned detect_features(void) {
         features |= AVX_VNNI;
     if (has_all(newer, avx512_bf16))
         features |= AVX512_BF16;
-    if (has_all(saved, saves_zmm) && has_all(extended.b, avx512_f | avx512_bw) &&
-        has_all(extended.c, avx512_vnni))
-        features |= AVX512_VNNI;
+    if (has_all(saved, saves_zmm) && has_all(extended.b, avx512_f | avx512_bw))
+        features |= AVX512 | (has_all(extended.c, avx512_vnni) ? AVX512_VNNI : 0);
     return features;
 }
 
@@ -86,6 +85,7 @@ static const struct instruction_set {
     {"portable", tr_kernels_add_portable, 0, false},
 #if defined(__x86_64__) || defined(_M_X64)
     {"avx2", tr_kernels_add_avx2, AVX2, false},
+    {"avx512bw", tr_kernels_add_avx512bw, AVX512, false},
     {"avxvnni", tr_kernels_add_avxvnni, AVX_VNNI, false},
     {"avx512", tr_kernels_add_avx512, AVX512_VNNI, false},
     {"avx512bf16", tr_kernels_add_avx512bf16, AVX512_VNNI | AVX512_BF16, true},

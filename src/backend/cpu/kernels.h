@@ -15,38 +15,42 @@
 #define TR_PARTS (TR_BLOCK / TR_PART)
 
 /* Quantised weights take inputs quantised to 8 bits, with one scale for as many values as one of
- * their own blocks has. AVX2's kernels add one of the last two flags; tile_madd.h says why. */
+ * their own blocks has. Kernels that sum in 16 bits bound the inputs of 8-bit codes; tile_madd.h
+ * says why. */
 typedef enum tr_input_format {
     TR_INPUT_FLOAT = 0,
     TR_INPUT_BY_PART = 1,
     TR_INPUT_BY_BLOCK = 2,
-    TR_INPUT_SPLIT = 4,  /* each code is split into two small ones */
-    TR_INPUT_BOUNDED = 8 /* the scale also bounds some sums of codes, as below */
+    TR_INPUT_BOUNDED = 4,
+    TR_INPUT_GRADED = TR_INPUT_BY_PART | TR_INPUT_BOUNDED /* each eight has a factor of its own */
 } tr_input_format;
 
-/* Before rounding, two neighbours sum to at most 134 in size. The sizes of the eight codes at 0, 1,
- * 4, 5, 8, 9, 12 and 13 of each sixteen sum to at most 254, as do those of the other eight. */
-#define TR_PAIR_SHARE (127.0f / 134)
-#define TR_EIGHT_SHARE (127.0f / 254)
+/* An eight is the codes at 0, 1, 4, 5, 8, 9, 12 and 13 of a half part, or the others. These limit,
+ * before rounding, the size of two neighbours' sum and the sum of an eight's sizes. */
+typedef struct tr_bounds {
+    float pair, eight;
+} tr_bounds;
+
+#define TR_BLOCK_BOUNDS ((tr_bounds){134, 254})  /* for codes from 1 to 241 */
+#define TR_GRADED_BOUNDS ((tr_bounds){127, 251}) /* for any codes */
+#define TR_GRADES 4096
 
 /* A token's input is a run of these. The last may be only partly filled. */
 typedef struct tr_input_block {
     float scales[TR_PARTS];
-    float totals[TR_PARTS];          /* the sum of each part, scaled */
-    float half_totals[2 * TR_PARTS]; /* of each half part */
-    int32_t offsets[2 * TR_PARTS];   /* for each half part, what centres the codes of its weights */
-    int32_t byte_offsets[TR_PARTS];  /* for each part, what makes 128 their zero */
-    int8_t codes[];                  /* TR_BLOCK; if split, low digits and then sixteens */
+    float totals[TR_PARTS]; /* the sum of each part, scaled */
+    union {
+        float half_totals[2 * TR_PARTS]; /* of each half part */
+        int16_t grades[2 * TR_PARTS][2]; /* if graded, what each eight's codes are multiplied by */
+    };
+    int32_t offsets[2 * TR_PARTS];  /* for each half part, what centres the codes of its weights */
+    int32_t byte_offsets[TR_PARTS]; /* for each part, what makes 128 their zero */
+    int8_t codes[TR_BLOCK];
 } tr_input_block;
-
-static inline size_t tr_input_block_bytes(tr_input_format format) {
-    return sizeof(tr_input_block) + (size_t)(format & TR_INPUT_SPLIT ? 2 : 1) * TR_BLOCK;
-}
 
 /* The memory that one token's input needs apart from its floats. */
 static inline size_t tr_input_bytes(tr_input_format format, size_t count) {
-    return format == TR_INPUT_FLOAT ? 0
-                                    : tr_divide_up(count, TR_BLOCK) * tr_input_block_bytes(format);
+    return format == TR_INPUT_FLOAT ? 0 : tr_divide_up(count, TR_BLOCK) * sizeof(tr_input_block);
 }
 
 /* ---- Matmul ---- */
@@ -127,6 +131,7 @@ const char *tr_kernels_name(size_t index);
 void tr_kernels_add_portable(tr_kernels *kernels);
 void tr_kernels_add_avx2(tr_kernels *kernels);
 void tr_kernels_add_avxvnni(tr_kernels *kernels);
+void tr_kernels_add_avx512bw(tr_kernels *kernels);
 void tr_kernels_add_avx512(tr_kernels *kernels);
 void tr_kernels_add_avx512bf16(tr_kernels *kernels);
 void tr_kernels_add_neon(tr_kernels *kernels);

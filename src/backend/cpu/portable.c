@@ -5,35 +5,51 @@
 #include "base/half.h"
 
 #define PARTIAL_SUMS 8 /* independent, so that a compiler may put them in one vector */
+#define IN_EIGHT(i) ((i) / 2 % 2) /* which of its half part's two */
 
-static float bounding_size(const float sixteen[16]) {
-    float size = 0, sums[4];
-    for (size_t i = 0; i < 16; i += 2)
-        size = fmaxf(size, fabsf(sixteen[i] + sixteen[i + 1]) * TR_PAIR_SHARE);
-    for (size_t i = 0; i < 4; i++)
-        sums[i] = (fabsf(sixteen[i]) + fabsf(sixteen[i + 8])) +
-                  (fabsf(sixteen[i + 4]) + fabsf(sixteen[i + 12]));
-    return fmaxf(size, fmaxf(sums[0] + sums[1], sums[2] + sums[3]) * TR_EIGHT_SHARE);
+/* The size that code 127 must stand for in one eight of a half part. */
+static float bounding_size(const float *sixteen, size_t eight, tr_bounds bounds) {
+    const float *x = sixteen + 2 * eight;
+    float size = 0, sum = 0;
+    for (size_t i = 0; i < 16; i += 4) {
+        size = fmaxf(size, fmaxf(fabsf(x[i]), fabsf(x[i + 1])));
+        size = fmaxf(size, fabsf(x[i] + x[i + 1]) * (127 / bounds.pair));
+    }
+    for (size_t i = 0; i < 2; i++)
+        sum += (fabsf(x[i]) + fabsf(x[i + 8])) + (fabsf(x[i + 4]) + fabsf(x[i + 12]));
+    return fmaxf(size, sum * (127 / bounds.eight));
+}
+
+/* Rounds the values that share a scale, which start at `first` in the block. */
+static void quantise_span(tr_input_format format, const float *values, size_t span,
+                          tr_input_block *block, size_t first) {
+    bool graded = format == TR_INPUT_GRADED;
+    float sizes[TR_BLOCK / 16][2], largest = 0, poison = 0; /* a NaN must reach the result */
+    for (size_t i = 0; i < span; i++) {
+        largest = fmaxf(largest, fabsf(values[i]));
+        poison += values[i] * 0;
+    }
+    for (size_t i = 0; format & TR_INPUT_BOUNDED && i < span / 8; i++) {
+        sizes[i / 2][i % 2] =
+            bounding_size(values + i / 2 * 16, i % 2, graded ? TR_GRADED_BOUNDS : TR_BLOCK_BOUNDS);
+        largest = fmaxf(largest, sizes[i / 2][i % 2]);
+    }
+    bool usable = largest > 0x1p-100f && poison == 0;
+    float inverse = usable ? (graded ? TR_GRADES : 127) / largest : 0;
+    for (size_t i = 0, at = first; i < span; i++, at++) {
+        float grade = graded && usable ? rintf(sizes[i / 16][IN_EIGHT(i)] * inverse) + 1 : 1;
+        float factor = graded ? 127 * inverse / grade : inverse;
+        block->codes[at] = (int8_t)(usable ? rintf(values[i] * factor) : 0);
+        block->grades[at / 16][IN_EIGHT(at)] = (int16_t)grade;
+        block->scales[at / TR_PART] = largest / (graded ? 127 * TR_GRADES : 127) + poison;
+    }
 }
 
 static void quantise(tr_input_format format, const float *values, size_t count, void *out) {
     size_t span = format & TR_INPUT_BY_PART ? TR_PART : TR_BLOCK;
-    for (size_t at = 0; at < count; at += span) {
-        tr_input_block *block =
-            (tr_input_block *)((char *)out + at / TR_BLOCK * tr_input_block_bytes(format));
-        float largest = 0, poison = 0; /* an infinity or NaN must reach the result */
-        for (size_t i = 0; i < span; i++) {
-            largest = fmaxf(largest, fabsf(values[at + i]));
-            poison += values[at + i] * 0;
-            if (format & TR_INPUT_BOUNDED && i % 16 == 0)
-                largest = fmaxf(largest, bounding_size(values + at + i));
-        }
-        bool usable = largest > 0x1p-100f && poison == 0;
-        for (size_t i = at; i < at + span; i++) {
-            block->codes[i % TR_BLOCK] = (int8_t)(usable ? rintf(values[i] * (127 / largest)) : 0);
-            block->scales[i % TR_BLOCK / TR_PART] = largest / 127 + poison;
-        }
-    }
+    for (size_t at = 0; at < count; at += span)
+        quantise_span(format, values + at, span, (tr_input_block *)out + at / TR_BLOCK,
+                      at % TR_BLOCK);
 }
 
 static float dot(const float *a, const float *b, size_t count) {
@@ -54,11 +70,10 @@ static const float *read_input(const void *input, bool quantised, size_t first, 
                                float *buffer) {
     if (!quantised)
         return (const float *)input + first;
-    size_t offset = first / TR_BLOCK * tr_input_block_bytes(TR_INPUT_BY_PART);
-    const tr_input_block *block = (const tr_input_block *)((const char *)input + offset);
-    for (size_t part = 0; part < count / TR_PART; part++)
-        for (size_t i = part * TR_PART; i < (part + 1) * TR_PART; i++)
-            buffer[i] = block->scales[part] * (float)block->codes[i];
+    const tr_input_block *block = (const tr_input_block *)input + first / TR_BLOCK;
+    for (size_t i = 0; i < count; i++)
+        buffer[i] = block->scales[i / TR_PART] *
+                    (float)(block->codes[i] * block->grades[i / 16][IN_EIGHT(i)]);
     return buffer;
 }
 

@@ -77,7 +77,16 @@ static inline __m512 emulated_dpbf16_ps(__m512 sum, __m512i first, __m512i secon
     return r.floats;
 }
 
+static inline __m512i emulated_madd_epi16(__m512i first, __m512i second) {
+    lanes a = {.integers = first}, b = {.integers = second}, r = {0};
+    for (int i = 0; i < 32; i++)
+        r.i32[i / 2] += (int16_t)a.u16[i] * (int16_t)b.u16[i];
+    return r.integers;
+}
+
 /* A later SIMDe has some of these. */
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 emulated_madd_epi16
 #undef _mm512_cvtepi8_epi32
 #define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
 #undef _mm512_cvtepu16_epi32

@@ -12,14 +12,6 @@ INLINE tr_input_format format_of(form f) {
     return f.by_part ? TR_INPUT_BY_PART : TR_INPUT_BY_BLOCK;
 }
 
-INLINE int tile_tokens(form f) {
-    (void)f;
-    return TILE_TOKENS;
-}
-
-/* The zero of all 8-bit codes is BYTE_ZERO, so like 6-bit ones they can start from an offset. */
-INLINE bool needs_mins(form f) { return f.min_span && f.bits < 8; }
-
 /* What the sum of a span starts from. */
 INLINE vint start_of(form f, const tr_input_block *in, size_t span) {
     if (needs_mins(f) || (f.bits == 8 && BYTE_ZERO == 0))

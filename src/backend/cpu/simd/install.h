@@ -1,6 +1,7 @@
 /* Compiles the shared kernels for the vectors and the tile that the including file has chosen. */
 
 /* clang-format off */
+#include "backend/cpu/simd/inputs.h"
 #include "backend/cpu/simd/unpack.h"
 #include "backend/cpu/simd/unpack_grid.h"
 #include "backend/cpu/simd/quantised.h"

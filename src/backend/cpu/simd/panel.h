@@ -20,25 +20,25 @@ typedef struct panel {
 
 typedef struct form {
     bool by_part;   /* the scales are floats, and the input has one for each part */
-    int bits;       /* codes are below 2^bits */
+    int bits;       /* codes are below 2^bits; with 8 and not by part, from 1 to 241 */
     int scale_span; /* weights that share a scale */
     int min_span;   /* that share a min; 0 means that there are none, and that 32 is zero */
-    bool coarse; /* codes of 8 bits that stand for 4 or fewer; they lie within 127 of their zero and
-                    below 242 */
 } form;
 
 /* name, then the fields above */
 #define EACH_FORM(X)                                                                               \
-    X(small4, true, 4, 32, 32, false)                                                              \
-    X(small5, true, 5, 32, 32, false)                                                              \
-    X(bytes8, true, 8, 32, 32, false)                                                              \
-    X(small8, true, 8, 32, 32, true)                                                               \
-    X(large4, false, 4, 32, 32, false)                                                             \
-    X(large5, false, 5, 32, 32, false)                                                             \
-    X(large8, false, 8, 32, 32, true)                                                              \
-    X(fine5, false, 5, 16, 16, false)                                                              \
-    X(fine6, false, 6, 16, 0, false)                                                               \
-    X(fine8, false, 8, 16, 16, true)
+    X(small4, true, 4, 32, 32) \
+    X(small5, true, 5, 32, 32) \
+    X(small8, true, 8, 32, 32) \
+    X(large4, false, 4, 32, 32) \
+    X(large5, false, 5, 32, 32) \
+    X(large8, false, 8, 32, 32) \
+    X(fine5, false, 5, 16, 16) \
+    X(fine6, false, 6, 16, 0) \
+    X(fine8, false, 8, 16, 16)
+
+/* The zero of all 8-bit codes is BYTE_ZERO, so like 6-bit ones they can start from an offset. */
+INLINE bool needs_mins(form f) { return f.min_span && f.bits < 8; }
 
 /* Some tokens times a run of panels. The products are added to the outputs. */
 typedef struct tile {
@@ -48,11 +48,5 @@ typedef struct tile {
     size_t first_block; /* of each input */
     float *out;         /* the first token's; the next is TR_JOB_ROWS further */
 } tile;
-
-INLINE const tr_input_block *tile_input(const tile *t, int token, size_t block,
-                                        tr_input_format format) {
-    size_t offset = (t->first_block + block) * tr_input_block_bytes(format);
-    return (const tr_input_block *)((const char *)t->inputs[token] + offset);
-}
 
 #endif

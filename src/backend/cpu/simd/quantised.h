@@ -1,55 +1,11 @@
 /* Matmul with quantised weights: unpack a strip of rows into panels, run every token over them, and
  * overwrite them with the next. */
-#include "base/half.h"
 
 #define CHUNK_BLOCKS (25 * TR_KIB / sizeof(panel[GROUPS])) /* with some inputs, these fit in L1 */
 #define SLAB_BYTES (192 * TR_KIB) /* of inputs, which should stay in L2 from strip to strip */
 #define FEW_TOKENS 16             /* up to here, memory is the limit */
 #define STREAM_AHEAD_BYTES 512
 #define MAX_BLOCK_BYTES 272 /* Q8_0's */
-
-static void quantise(tr_input_format format, const float *values, size_t count, void *out) {
-    enum { STORE = 4 * LANES }; /* vi_store_bytes takes this many values */
-    size_t span = format & TR_INPUT_BY_PART ? TR_PART : TR_BLOCK;
-    for (size_t first = 0; first < count; first += TR_BLOCK, values += TR_BLOCK) {
-        tr_input_block *block =
-            (tr_input_block *)((char *)out + first / TR_BLOCK * tr_input_block_bytes(format));
-        size_t size = TR_MIN(count - first, TR_BLOCK);
-        float inverses[TR_PARTS];
-        for (size_t start = 0; start < size; start += span) {
-            vint magnitudes = vi_set(0);
-            for (size_t at = start; at < start + span; at += LANES)
-                magnitudes = vi_max(magnitudes, vi_and(vi_load(values + at), vi_set(0x7fffffff)));
-#if HAS_NARROW_SUMS
-            for (size_t at = start; format & TR_INPUT_BOUNDED && at < start + span; at += 16)
-                magnitudes = vi_max(magnitudes, bounding_sizes(values + at));
-#endif
-            float largest = tr_float_from_bits(vi_largest(magnitudes));
-            float scale = largest / 127, inverse = largest > 0x1p-100f ? 127 / largest : 0;
-            for (size_t part = start / TR_PART; part < (start + span) / TR_PART; part++) {
-                block->scales[part] = scale;
-                inverses[part] = inverse;
-            }
-        }
-        for (size_t start = 0; start < size; start += STORE) {
-            vint codes[4];
-            UNROLLED_FOR (size_t i = 0; i < 4; i++) {
-                size_t at =
-                    STORE > TR_PART ? TR_MIN(start + i * LANES, size - LANES) : start + i * LANES;
-                codes[i] =
-                    vf_round(vf_multiply(vf_load(values + at), vf_set(inverses[at / TR_PART])));
-            }
-            vi_store_bytes(block->codes + start, codes);
-        }
-        for (size_t part = 0; part < size / TR_PART; part++) {
-            sum_part(format, block, part, block->scales[part]);
-#if HAS_NARROW_SUMS
-            if (format & TR_INPUT_SPLIT)
-                split_part(block, part);
-#endif
-        }
-    }
-}
 
 INLINE vfloat input_total(form f, const tr_input_block *in, size_t span) {
     return vf_set(f.min_span == TR_PART ? in->totals[span] : in->half_totals[span]);
@@ -73,13 +29,13 @@ INLINE void add_mins(form f, int tokens, const panel p[GROUPS], size_t parts,
 }
 
 INLINE void multiply_tile(form f, int tokens, const tile *t) {
-    if (tokens > tile_tokens(f))
+    if (tokens > TILE_TOKENS)
         return;
     for (size_t block = 0; block * TR_PARTS < t->parts; block++) {
         size_t parts = f.by_part ? TR_MIN(t->parts - block * TR_PARTS, TR_PARTS) : TR_PARTS;
         const tr_input_block *in[TILE_TOKENS];
         UNROLLED_FOR (int token = 0; token < tokens; token++)
-            in[token] = tile_input(t, token, block, format_of(f));
+            in[token] = (const tr_input_block *)t->inputs[token] + t->first_block + block;
 
         multiply_block(f, tokens, t->panels[block], parts, in, t->out);
         if (needs_mins(f))
@@ -116,7 +72,7 @@ EACH_FORM(DEFINE_TILER)
     X(TR_Q5_0, unpack_q5_0, small5, 176)                                                           \
     X(TR_Q5_1, unpack_q5_1, small5, 192)                                                           \
     X(TR_MXFP4, unpack_mxfp4, small5, 136)                                                         \
-    X(TR_Q8_0, unpack_q8_0, bytes8, 272)                                                           \
+    X(TR_Q8_0, unpack_q8_0, small8, 272)                                                           \
     X(TR_IQ4_NL, unpack_iq4_nl, small8, 144)                                                       \
     X(TR_Q2_K, unpack_q2_k, fine5, 84)                                                             \
     X(TR_Q3_K, unpack_q3_k, fine6, 110)                                                            \
@@ -141,10 +97,9 @@ INLINE void stream_rows(unpacker *unpack, form f, size_t block_bytes, const tr_m
     const uint8_t *weights = job->weights, *next = job->next;
     panel sums;
     for (size_t row = 0, at = 0; row < lane_rows; row++) {
-        const uint8_t *input = job->inputs[0];
+        const tr_input_block *in = job->inputs[0];
         vfloat total = vf_set(0);
         for (size_t left = job->columns / TR_PART; left;) {
-            const tr_input_block *in = (const tr_input_block *)input;
             size_t parts = f.by_part ? TR_MIN(left, TR_PARTS) : TR_PARTS,
                    far = at + STREAM_AHEAD_BYTES;
             const void *ahead = far < stride ? weights + far : beyond(next, far - stride);
@@ -155,7 +110,7 @@ INLINE void stream_rows(unpacker *unpack, form f, size_t block_bytes, const tr_m
                 if (needs_mins(f) && k * (size_t)f.min_span < parts * TR_PART)
                     total = vf_multiply_add(sums.mins[k], input_total(f, in, k), total);
             at += block_bytes * parts / TR_PARTS;
-            input += tr_input_block_bytes(format_of(f));
+            in++;
             left -= parts;
         }
         float totals[LANES];
@@ -262,12 +217,11 @@ static void matmul_quantised(const tr_matmul_job *job) {
         method->stream(job);
         return;
     }
-    form f = method->tiler->form;
     product x = {job, method, method->block_bytes,
-                 tr_divide_up(job->tokens, (size_t)tile_tokens(f))};
+                 tr_divide_up(job->tokens, TILE_TOKENS)};
     size_t blocks = tr_divide_up(job->columns, TR_BLOCK);
     size_t slabs =
-        tr_divide_up(job->tokens * blocks * tr_input_block_bytes(format_of(f)), SLAB_BYTES);
+        tr_divide_up(job->tokens * blocks * sizeof(tr_input_block), SLAB_BYTES);
     size_t slab = tr_round_up(tr_divide_up(blocks, slabs), CHUNK_BLOCKS);
     memset(job->out, 0, job->tokens * sizeof *job->out);
 

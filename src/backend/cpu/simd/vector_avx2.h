@@ -23,6 +23,11 @@ INLINE vint vi_right_signed(vint v, int bits) { return _mm256_srai_epi32(v, bits
 INLINE vint vi_subtract_bytes(vint a, vint b) { return _mm256_sub_epi8(a, b); }
 INLINE vint vi_equal_bytes(vint a, vint b) { return _mm256_cmpeq_epi8(a, b); } /* 0 or -1 */
 
+/* Each multiplies, and adds neighbours into twice the width. `codes` are unsigned. */
+INLINE vint vi_dot_bytes(vint codes, vint inputs) { return _mm256_maddubs_epi16(codes, inputs); }
+INLINE vint vi_dot_shorts(vint a, vint b) { return _mm256_madd_epi16(a, b); }
+INLINE vint vi_add_shorts(vint a, vint b) { return _mm256_add_epi16(a, b); }
+
 /* The same 16 bytes, as often as fit. */
 INLINE vint vi_table(const void *from) {
     return _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)from));

@@ -23,6 +23,9 @@ INLINE vint vi_subtract_bytes(vint a, vint b) { return _mm512_sub_epi8(a, b); }
 INLINE vint vi_equal_bytes(vint a, vint b) {
     return _mm512_movm_epi8(_mm512_cmpeq_epi8_mask(a, b));
 }
+INLINE vint vi_dot_bytes(vint codes, vint inputs) { return _mm512_maddubs_epi16(codes, inputs); }
+INLINE vint vi_dot_shorts(vint a, vint b) { return _mm512_madd_epi16(a, b); }
+INLINE vint vi_add_shorts(vint a, vint b) { return _mm512_add_epi16(a, b); }
 INLINE uint32_t vi_largest(vint v) { return (uint32_t)_mm512_reduce_max_epi32(v); }
 
 INLINE __m128i load_quarter(const void *from) { return _mm_loadu_si128((const __m128i *)from); }
