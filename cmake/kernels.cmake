@@ -16,7 +16,7 @@ else()
     set(flags_i8mm -march=armv8.2-a+dotprod+i8mm)
 
     # The plain loops of the small operations rely on the compiler to vectorise them.
-    file(GLOB cpu_sources ${PROJECT_SOURCE_DIR}/src/backend/cpu/*.c)
+    file(GLOB cpu_sources ${PROJECT_SOURCE_DIR}/src/backend/cpu/*.c ${PROJECT_SOURCE_DIR}/src/image/*.c)
     set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 

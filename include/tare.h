@@ -1,4 +1,4 @@
-/* tare: run language models inside a long-lived program, and get every byte back.
+/* tare: run language and vision models inside a long-lived program, and get every byte back.
  *
  *     static bool print(void *out, const char *text, size_t size) {
  *         return fwrite(text, 1, size, out) == size;
@@ -61,6 +61,7 @@ typedef struct tare_runtime tare_runtime;
 typedef struct tare_model tare_model;
 typedef struct tare_session tare_session;
 typedef struct tare_sampler tare_sampler;
+typedef struct tare_image tare_image;
 typedef int32_t tare_token;
 
 #define TARE_NO_TOKEN (-1)
@@ -105,6 +106,7 @@ typedef enum tare_purpose {
     TARE_FOR_SCRATCH,    /* activations and logits */
     TARE_FOR_CACHE,      /* what sessions remember of their tokens */
     TARE_FOR_STACKS,     /* threads */
+    TARE_FOR_ENCODER,    /* encoding an image, until a session has read it */
     TARE_PURPOSE_COUNT
 } tare_purpose;
 
@@ -186,16 +188,21 @@ typedef struct tare_model_options {
     tare_progress_fn *on_progress; /* bytes read, with copy_weights */
     void *user;
     tare_cache_type key_cache, value_cache;
-    bool profile; /* time each operation, for tare_model_op_time */
-    uint8_t reserved[7];
+    bool profile;   /* time each operation, for tare_model_op_time */
+    bool text_only; /* leave out the vision encoder of a folder */
+    uint8_t reserved[6];
+    const char *projector_path; /* the vision encoder (mmproj) of a GGUF model, or NULL */
+    /* An image, or a frame of video, is resized to about this many tokens; 0: the model's limit. */
+    int32_t image_min_tokens, image_max_tokens;
+    /* The largest image that the plan covers; its pixels are not read. NULL: any that fits the
+     * context. A larger one is checked against the memory available when it comes. */
+    const tare_image *planned_image;
 } tare_model_options;
 
 #define TARE_MODEL_OPTIONS_INIT                                                                    \
     {                                                                                              \
         sizeof(tare_model_options), 0, 0, 0, 0, false, false, NULL, NULL, TARE_CACHE_F16,          \
-            TARE_CACHE_F16, false, {                                                               \
-            0                                                                                      \
-        }                                                                                          \
+            TARE_CACHE_F16, false, false, {0}, NULL, 0, 0, NULL                                    \
     }
 
 /* `path` is a GGUF file, the first part of a split one, or a Hugging Face folder. A model whose
@@ -249,6 +256,7 @@ typedef struct tare_model_info {
     int32_t batch_rows;
     tare_token start_token; /* or TARE_NO_TOKEN */
     tare_token end_token;   /* or TARE_NO_TOKEN; others may end a turn too */
+    int32_t feature_size;   /* values for each token of an image; 0 if the model cannot see */
 } tare_model_info;
 
 /* Valid until the model closes. */
@@ -331,7 +339,7 @@ typedef struct tare_row {
     const float *embedding;  /* embedding_size finite values in place of the token, or NULL */
     const int32_t *position; /* three rotary axes; NULL: one past the session's last position */
     float *logits;           /* receives vocabulary_size values, or NULL */
-    const void *reserved;    /* NULL */
+    const float *features;   /* one token's share of tare_image_encode, in place of both, or NULL */
 } tare_row;
 
 /* Appends each row to its session, in order. Takes 1 to batch_rows rows, of any of the model's
@@ -339,6 +347,44 @@ typedef struct tare_row {
  * row's logits do not depend on the other rows or on the number of threads. */
 TARE_API tare_status tare_step(tare_model *model, const tare_row *rows, size_t count,
                                tare_error *err);
+
+/* ---- Images and video ---- */
+
+/* A still image, or the frames of a video. Start it zeroed. Chat needs nothing else from here. */
+struct tare_image {
+    const uint8_t *pixels; /* red, green and blue bytes; rows from the top; frame after frame */
+    int32_t width, height;
+    size_t row_bytes;      /* 0: 3 * width */
+    size_t frames;         /* 0 for a still image */
+    const double *seconds; /* when each frame is shown; NULL: two frames a second */
+    size_t text_offset;    /* in a message, the byte of the text that it stands before */
+    bool resized;          /* already at the size that tare_image_measure gave */
+    const void *reserved;  /* NULL */
+};
+
+/* How a model sees an image. A slice is encoded at a time: a still image, or two frames. */
+typedef struct tare_image_grid {
+    int32_t width, height; /* pixels, once resized */
+    int32_t columns, rows; /* tokens, of each slice */
+    int32_t slices;
+    int32_t tokens; /* of all slices */
+} tare_image_grid;
+
+/* Reads no pixels, which may be NULL. */
+TARE_API tare_status tare_image_measure(tare_model *model, const tare_image *image,
+                                        tare_image_grid *grid, tare_error *err);
+
+/* Resizes as encoding would, so that a long video need not be held at its full size. Writes
+ * 3 * width * height bytes for each frame. */
+TARE_API tare_status tare_image_resize(tare_model *model, const tare_image *image, int32_t width,
+                                       int32_t height, uint8_t *pixels, tare_error *err);
+
+/* Writes feature_size values for each token of a slice, in raster order, to be given to tare_step.
+ * There, a slice that starts at position p has the positions (p, p + row, p + column). The session
+ * is not changed: it is what cancels the call. `on_progress` may be NULL. */
+TARE_API tare_status tare_image_encode(tare_session *session, const tare_image *image,
+                                       int32_t slice, float *features,
+                                       tare_progress_fn *on_progress, void *user, tare_error *err);
 
 /* ---- Sampling ---- */
 
@@ -386,10 +432,11 @@ TARE_API tare_status tare_sampler_accept(tare_sampler *sampler, const tare_token
 /* ---- Chat and completion ---- */
 
 typedef struct tare_message {
-    const char *role;        /* "system", "user", "assistant" or "tool" */
-    const char *text;        /* stays text, even where it spells a control token; may be NULL */
-    const char *fields_json; /* an object of further fields, such as tool_calls, or NULL */
-    const void *reserved[2]; /* NULL */
+    const char *role;         /* "system", "user", "assistant" or "tool" */
+    const char *text;         /* stays text, even where it spells a control token; may be NULL */
+    const char *fields_json;  /* an object of further fields, such as tool_calls, or NULL */
+    const tare_image *images; /* in the order of their text_offset, or NULL */
+    size_t image_count;
 } tare_message;
 
 typedef enum tare_thinking {
@@ -410,7 +457,7 @@ typedef struct tare_chat_options {
     const char *variables_json; /* an object of further variables for the template, or NULL */
     tare_thinking thinking;
     tare_text_fn *on_text;         /* the answer, as it is written */
-    tare_progress_fn *on_progress; /* prompt tokens read */
+    tare_progress_fn *on_progress; /* prompt tokens read; encoding counts as half of an image's */
     void *user;
 } tare_chat_options;
 
@@ -421,7 +468,7 @@ typedef struct tare_chat_options {
     }
 
 typedef enum tare_finish {
-    TARE_FINISH_NONE,        /* the call failed or was cancelled */
+    TARE_FINISH_NONE,        /* the call failed, was cancelled, or only read the prompt */
     TARE_FINISH_END,         /* the model ended its turn */
     TARE_FINISH_STOP,        /* it wrote a stop string */
     TARE_FINISH_MAX_TOKENS,  /* it reached max_tokens */
@@ -436,23 +483,34 @@ typedef struct tare_result {
     int32_t generated_tokens;
     double prompt_seconds;
     double generate_seconds;
+    double encode_seconds;  /* the part of prompt_seconds that went to the vision encoder */
+    int32_t image_tokens;   /* of the prompt */
+    int32_t encoded_tokens; /* of those; the others were in the cache */
 } tare_result;
 
 #define TARE_RESULT_INIT                                                                           \
-    { sizeof(tare_result), TARE_FINISH_NONE, 0, 0, 0, 0, 0 }
+    { sizeof(tare_result), TARE_FINISH_NONE, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* Answers a conversation. Pass all of it each time: the session reuses the longest prefix that it
- * already holds. A prompt is never cut to fit. `result` may be NULL. */
+ * already holds, and knows an image by its pixels. A prompt is never cut to fit. `result` may be
+ * NULL. */
 TARE_API tare_status tare_chat(tare_session *session, const tare_message *messages, size_t count,
                                const tare_chat_options *options, tare_result *result,
                                tare_error *err);
+
+/* Reads a conversation as tare_chat does, then stops, and gives the vocabulary_size logits of the
+ * answer's first token. tare_step can take it from there, beside other sessions. */
+TARE_API tare_status tare_chat_prefill(tare_session *session, const tare_message *messages,
+                                       size_t count, const tare_chat_options *options,
+                                       float *logits, tare_result *result, tare_error *err);
 
 /* Continues a prompt of tokens, with no template. Reuses a prefix as tare_chat does. */
 TARE_API tare_status tare_complete(tare_session *session, const tare_token *prompt, size_t count,
                                    const tare_chat_options *options, tare_result *result,
                                    tare_error *err);
 
-/* Gives the prompt that tare_chat would use. Sizes behave as in tare_tokenize. */
+/* Gives the prompt that tare_chat would use, with placeholders for images, whose pixels are not
+ * read. Sizes behave as in tare_tokenize. */
 TARE_API tare_status tare_chat_tokenize(tare_model *model, const tare_message *messages,
                                         size_t message_count, const tare_chat_options *options,
                                         tare_token *tokens, size_t capacity, size_t *count,

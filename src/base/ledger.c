@@ -7,8 +7,8 @@
 #include "base/pages.h"
 
 const char *tare_purpose_name(tare_purpose purpose) {
-    static const char names[TARE_PURPOSE_COUNT][12] = {"weights", "structure", "vocabulary", "text",
-                                                       "scratch", "cache",     "stacks"};
+    static const char names[TARE_PURPOSE_COUNT][12] = {
+        "weights", "structure", "vocabulary", "text", "scratch", "cache", "stacks", "encoder"};
     return (unsigned)purpose < TARE_PURPOSE_COUNT ? names[purpose] : NULL;
 }
 
@@ -22,6 +22,16 @@ void tr_account_init(tr_account *account, tr_account *parent) {
     account->parent = parent;
 }
 
+void tr_account_init_for(tr_account *account, tr_account *parent, tare_purpose purpose) {
+    tr_account_init(account, parent);
+    account->has_one_purpose = true;
+    account->purpose = purpose;
+}
+
+static tare_purpose purpose_in(const tr_account *account, tare_purpose purpose) {
+    return account->has_one_purpose ? account->purpose : purpose;
+}
+
 static void raise_peak(tr_account *account) {
     uint64_t now = atomic_load(&account->private_bytes);
     uint64_t peak = atomic_load(&account->peak_private_bytes);
@@ -32,6 +42,7 @@ static void raise_peak(tr_account *account) {
 bool tr_account_charge(tr_account *account, tare_purpose purpose, tr_place place, uint64_t bytes,
                        tare_error *err) {
     uint64_t passed_limit = 0;
+    purpose = purpose_in(account, purpose);
     for (tr_account *a = account; a; a = a->parent) {
         atomic_fetch_add(&a->bytes[purpose][place], bytes);
         if (place != TR_PRIVATE)
@@ -52,6 +63,7 @@ bool tr_account_charge(tr_account *account, tare_purpose purpose, tr_place place
 }
 
 void tr_account_refund(tr_account *account, tare_purpose purpose, tr_place place, uint64_t bytes) {
+    purpose = purpose_in(account, purpose);
     for (tr_account *a = account; a; a = a->parent) {
         atomic_fetch_sub(&a->bytes[purpose][place], bytes);
         if (place == TR_PRIVATE)
@@ -84,6 +96,7 @@ static bool out_of_memory(size_t size, tare_purpose purpose, tare_error *err) {
 
 bool tr_region_open(tr_region *region, tr_account *account, tare_purpose purpose, size_t capacity,
                     size_t size, tare_error *err) {
+    purpose = purpose_in(account, purpose);
     *region = (tr_region){.account = account, .purpose = purpose};
     if (capacity > SIZE_MAX / 2)
         return out_of_memory(capacity, purpose, err);

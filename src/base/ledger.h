@@ -13,6 +13,8 @@ typedef struct tr_account {
     struct tr_account *parent;
     tare_allocator allocator;
     uint64_t limit_bytes; /* on private memory; 0 for none */
+    bool has_one_purpose;
+    tare_purpose purpose;
     _Atomic uint64_t bytes[TARE_PURPOSE_COUNT][TR_PLACE_COUNT];
     _Atomic uint64_t private_bytes;
     _Atomic uint64_t peak_private_bytes;
@@ -21,6 +23,9 @@ typedef struct tr_account {
 /* A NULL allocator means the system's pages. */
 void tr_account_init_root(tr_account *account, const tare_allocator *allocator);
 void tr_account_init(tr_account *account, tr_account *parent);
+
+/* Books all that is charged to it under one purpose. */
+void tr_account_init_for(tr_account *account, tr_account *parent, tare_purpose purpose);
 
 /* Fails, charging nothing, if private bytes would pass a limit. */
 bool tr_account_charge(tr_account *account, tare_purpose purpose, tr_place place, uint64_t bytes,

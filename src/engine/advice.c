@@ -31,7 +31,7 @@ static bool find_templates(const tr_weights *weights, tr_arena *temporary, tr_te
         !tr_weights_read_text(weights, "additional_chat_templates/tool_use.jinja", temporary, tools,
                               err))
         return false;
-    static const char *const configs[] = {"tokenizer_config.json", "chat_template.json"};
+    static const char *const configs[] = {"chat_template.json", "tokenizer_config.json"};
     for (size_t i = 0; i < TR_COUNT(configs) && !chat->size; i++) {
         const tr_json *config;
         if (!tr_weights_read_json(weights, configs[i], temporary, &config, err))

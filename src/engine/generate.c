@@ -1,7 +1,6 @@
 /* Chat and completion: read the prompt, then sample and step until the answer ends. */
 #include "base/system.h"
 #include "engine/prompt.h"
-#include "engine/session.h"
 #include "text/sampler.h"
 #include "text/stream.h"
 
@@ -12,6 +11,7 @@ typedef struct generation {
     tare_chat_options options;
     tare_result result, *wanted_result;
     bool is_chat; /* an answer starts a text, and a completion continues one */
+    tr_prompt prompt;
     tr_sampler *sampler;
     tr_stream *stream;
     float *logits;
@@ -42,7 +42,7 @@ static tare_status end(generation *g, bool ok, tare_error *err) {
     return tr_call_end(&g->call, ok, err);
 }
 
-static bool open_sampler(generation *g, const tare_token *prompt, size_t count) {
+static bool open_sampler(generation *g) {
     int32_t vocabulary_size = g->model->info.vocabulary_size;
     tare_sampling settings = TARE_SAMPLING_INIT;
     tare_model_get_sampling(g->model, &settings);
@@ -57,37 +57,8 @@ static bool open_sampler(generation *g, const tare_token *prompt, size_t count) 
     for (size_t i = 0; g->options.ignore_end && i < info->turn_end_count; i++)
         if (info->turn_ends[i] < vocabulary_size)
             tr_sampler_ban(g->sampler, info->turn_ends[i]);
-    for (size_t i = 0; i < count; i++)
-        tr_sampler_accept(g->sampler, prompt[i]);
-    return true;
-}
-
-static bool report_progress(generation *g, size_t done, size_t total) {
-    return !g->options.on_progress || g->options.on_progress(g->options.user, done, total) ||
-           TR_FAIL(&g->call.err, TARE_CANCELLED, "cancelled");
-}
-
-/* Leaves the logits of the last token, which is therefore always run again. */
-static bool read_prompt(generation *g, const tare_token *prompt, size_t count) {
-    tare_session *session = g->session;
-    size_t done = 0, batch = (size_t)g->model->info.batch_rows;
-    while (done + 1 < count && done < (size_t)session->length &&
-           session->slots[done].token == prompt[done])
-        done++;
-    tare_row *rows = TR_NEW(&g->call.arena, tare_row, TR_MIN(count - done, batch), &g->call.err);
-    if (!rows || !report_progress(g, done, count))
-        return false;
-    g->result.reused_tokens = (int32_t)done;
-    tr_session_trim(session, (int32_t)done);
-
-    while (done < count) {
-        size_t size = TR_MIN(count - done, batch);
-        for (size_t i = 0; i < size; i++, done++)
-            rows[i] =
-                (tare_row){session, prompt[done], .logits = done + 1 == count ? g->logits : NULL};
-        if (!tr_step(&g->call, g->model, rows, size) || !report_progress(g, done, count))
-            return false;
-    }
+    for (size_t i = 0; i < g->prompt.tokens.count; i++)
+        tr_sampler_accept(g->sampler, g->prompt.tokens.items[i]);
     return true;
 }
 
@@ -129,58 +100,82 @@ static bool write_answer(generation *g) {
     return tr_stream_finish(g->stream, &g->call.err);
 }
 
-static double seconds_since(uint64_t start_ns) {
-    return (double)(tr_clock_ns() - start_ns) * 1e-9;
+static bool check_length(generation *g, size_t count) {
+    size_t images = g->prompt.image_tokens;
+    int capacity = (int)g->session->capacity;
+    g->result.prompt_tokens = (int32_t)TR_MIN(count, INT32_MAX);
+    g->result.image_tokens = (int32_t)TR_MIN(images, INT32_MAX);
+    if (count <= (size_t)capacity)
+        return true;
+    if (images)
+        return TR_FAIL(
+            &g->call.err, TARE_ERROR_CONTEXT_FULL,
+            "the prompt has %zu tokens, %zu of them for images, and the context holds %d", count,
+            images, capacity);
+    return TR_FAIL(&g->call.err, TARE_ERROR_CONTEXT_FULL,
+                   "the prompt has %zu tokens, and the context holds %d", count, capacity);
 }
 
-static bool generate(generation *g, const tare_token *prompt, size_t count) {
+static bool check_prompt(generation *g) {
+    const tr_tokens *tokens = &g->prompt.tokens;
+    return check_length(g, tokens->count) &&
+           TR_REQUIRE(&g->call, tokens->items && tokens->count, "the prompt is empty") &&
+           tr_tokens_check(&g->call, tokens->items, tokens->count, g->model->info.vocabulary_size);
+}
+
+static bool generate(generation *g) {
     tr_call *call = &g->call;
     const tare_chat_options *options = &g->options;
-    int32_t vocabulary_size = g->model->info.vocabulary_size;
-    g->result.prompt_tokens = (int32_t)TR_MIN(count, INT32_MAX);
-    if (count > (size_t)g->session->capacity)
-        return TR_FAIL(&call->err, TARE_ERROR_CONTEXT_FULL,
-                       "the prompt has %zu tokens, and the context holds %d", count,
-                       (int)g->session->capacity);
-    if (!TR_REQUIRE(call, prompt && count, "the prompt is empty") ||
-        !tr_tokens_check(call, prompt, count, vocabulary_size) || !open_sampler(g, prompt, count))
+    size_t vocabulary_size = (size_t)g->model->info.vocabulary_size;
+    if (!open_sampler(g))
         return false;
     g->stream = tr_stream_open(&call->arena, options->stops, options->stop_count, options->on_text,
                                options->user, &call->err);
-    g->logits = g->stream ? TR_NEW(&call->arena, float, (size_t)vocabulary_size, &call->err) : NULL;
-
+    g->logits = g->stream ? TR_NEW(&call->arena, float, vocabulary_size, &call->err) : NULL;
+    if (!g->logits || !tr_prefill(call, g->session, &g->prompt, options, g->logits, &g->result))
+        return false;
     uint64_t start_ns = tr_clock_ns();
-    bool ok = g->logits && read_prompt(g, prompt, count);
-    g->result.prompt_seconds = seconds_since(start_ns);
-    start_ns = tr_clock_ns();
-    ok = ok && write_answer(g);
-    g->result.generate_seconds = seconds_since(start_ns);
+    bool ok = write_answer(g);
+    g->result.generate_seconds = (double)(tr_clock_ns() - start_ns) * 1e-9;
     return ok;
 }
 
-static bool build_prompt(generation *g, const tare_message *messages, size_t count,
-                         tr_tokens *prompt) {
-    *prompt = (tr_tokens){&g->call.arena, .limit = tr_countable_tokens(g->session->capacity)};
-    if (tr_prompt_build(&g->call, g->model, messages, count, &g->options, prompt))
-        return true;
+static bool build_prompt(generation *g, const tare_message *messages, size_t count) {
+    size_t limit = tr_countable_tokens(g->session->capacity);
+    g->prompt.tokens = (tr_tokens){&g->call.arena, .limit = limit};
+    g->is_chat = true;
+    if (tr_prompt_build(&g->call, g->model, messages, count, &g->options, &g->prompt))
+        return check_prompt(g);
+    if (g->prompt.needed)
+        return check_length(g, g->prompt.needed);
     return g->call.err.status == TARE_ERROR_CONTEXT_FULL &&
            TR_FAIL(&g->call.err, TARE_ERROR_CONTEXT_FULL,
-                   "the prompt has more than %zu tokens, and the context holds %d", prompt->limit,
+                   "the prompt has more than %zu tokens, and the context holds %d", limit,
                    (int)g->session->capacity);
 }
 
 tare_status tare_chat(tare_session *session, const tare_message *messages, size_t count,
                       const tare_chat_options *options, tare_result *result, tare_error *err) {
     generation g;
-    tr_tokens prompt;
-    bool ok = begin(&g, session, options, result) && build_prompt(&g, messages, count, &prompt);
-    g.is_chat = true;
-    return end(&g, ok && generate(&g, prompt.items, prompt.count), err);
+    bool ok = begin(&g, session, options, result) && build_prompt(&g, messages, count);
+    return end(&g, ok && generate(&g), err);
+}
+
+tare_status tare_chat_prefill(tare_session *session, const tare_message *messages, size_t count,
+                              const tare_chat_options *options, float *logits, tare_result *result,
+                              tare_error *err) {
+    generation g;
+    bool ok = begin(&g, session, options, result) &&
+              TR_REQUIRE(&g.call, logits, "the logits are NULL") &&
+              build_prompt(&g, messages, count) &&
+              tr_prefill(&g.call, session, &g.prompt, &g.options, logits, &g.result);
+    return end(&g, ok, err);
 }
 
 tare_status tare_complete(tare_session *session, const tare_token *prompt, size_t count,
                           const tare_chat_options *options, tare_result *result, tare_error *err) {
     generation g;
-    bool ok = begin(&g, session, options, result) && generate(&g, prompt, count);
-    return end(&g, ok, err);
+    bool ok = begin(&g, session, options, result);
+    g.prompt.tokens = (tr_tokens){.items = (tare_token *)prompt, .count = count}; /* only read */
+    return end(&g, ok && check_prompt(&g) && generate(&g), err);
 }

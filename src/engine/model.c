@@ -1,6 +1,8 @@
 /* Loads, plans, inspects and closes models. */
 #include "engine/model.h"
 
+#include "base/system.h"
+#include "engine/encode.h"
 #include "program/planner.h"
 
 #define DEFAULT_CONTEXT_TOKENS 8192
@@ -8,6 +10,7 @@
 #define DEFAULT_MOST_LOGIT_ROWS 16
 #define MAX_BATCH_ROWS 65536
 #define MAX_SESSIONS 65536
+#define MAX_IMAGE_TOKENS (1 << 17)
 
 static void destroy_model(tr_object *object) {
     tare_model *model = (tare_model *)object;
@@ -16,6 +19,7 @@ static void destroy_model(tr_object *object) {
     if (model->device)
         tr_device_release(model->runtime, model->slot);
     tr_arena_release(&model->vocabulary_arena);
+    tr_weights_close(&model->projector);
     tr_weights_close(&model->weights);
     atomic_fetch_sub(&model->runtime->promised_bytes, model->promised_bytes);
 }
@@ -37,7 +41,12 @@ static bool read_options(tr_call *call, const char *path, const tare_model_optio
            check_range(call, "sessions", options->sessions, MAX_SESSIONS) &&
            check_range(call, "logit_rows", options->logit_rows, MAX_BATCH_ROWS) &&
            check_range(call, "key_cache", (int32_t)options->key_cache, TARE_CACHE_Q8_0) &&
-           check_range(call, "value_cache", (int32_t)options->value_cache, TARE_CACHE_Q8_0);
+           check_range(call, "value_cache", (int32_t)options->value_cache, TARE_CACHE_Q8_0) &&
+           check_range(call, "image_max_tokens", options->image_max_tokens, MAX_IMAGE_TOKENS) &&
+           check_range(call, "image_min_tokens", options->image_min_tokens,
+                       options->image_max_tokens ? options->image_max_tokens : MAX_IMAGE_TOKENS) &&
+           TR_REQUIRE(call, !options->text_only || !options->projector_path,
+                      "text_only is set, and so is projector_path");
 }
 
 static void fill_defaults(tare_model_options *o, int32_t trained_context_tokens) {
@@ -58,11 +67,22 @@ static bool build_program(tare_model *model, tare_error *err) {
     tr_program *program = &model->graph.program;
     tr_cache_types cache = {options->key_cache == TARE_CACHE_Q8_0 ? TR_Q8_0 : TR_F16,
                             options->value_cache == TARE_CACHE_Q8_0 ? TR_Q8_0 : TR_F16};
-    if (!tr_model_build(&model->graph, &model->object.arena, &model->weights, cache, err))
+    tr_model_sources sources = {&model->weights, model->projector.path ? &model->projector : NULL,
+                                options->text_only, cache};
+    if (!tr_model_build(&model->graph, &model->object.arena, &sources, err))
         return false;
     fill_defaults(options, (int32_t)model->graph.trained_context_tokens);
     return tr_program_plan(program, (uint32_t)options->batch_rows, (uint32_t)options->logit_rows,
                            &model->object.account, err);
+}
+
+static void count_tensors(tare_model_info *info, const tr_weights *weights) {
+    for (size_t i = 0; i < weights->tensor_count; i++) {
+        const tr_tensor *tensor = &weights->tensors[i];
+        const tr_type_info *type = tr_type_info_of(tensor->type);
+        info->parameters += tensor->bytes / type->block_bytes * type->block_weights;
+        info->weight_bytes += tensor->bytes;
+    }
 }
 
 static void fill_info(tare_model *model) {
@@ -87,12 +107,27 @@ static void fill_info(tare_model *model) {
     info->trained_context_tokens = (int32_t)model->graph.trained_context_tokens;
     info->context_tokens = model->options.context_tokens;
     info->batch_rows = model->options.batch_rows;
-    for (size_t i = 0; i < model->weights.tensor_count; i++) {
-        const tr_tensor *tensor = &model->weights.tensors[i];
-        const tr_type_info *type = tr_type_info_of(tensor->type);
-        info->parameters += tensor->bytes / type->block_bytes * type->block_weights;
-        info->weight_bytes += tensor->bytes;
-    }
+    info->feature_size = (int32_t)model->graph.encoder.feature_count * info->embedding_size;
+    count_tensors(info, &model->weights);
+    count_tensors(info, &model->projector);
+}
+
+static bool plan_encoder(tare_model *model, tare_error *err) {
+    const tare_model_options *options = &model->options;
+    tr_tiling *tiling = &model->graph.encoder.tiling;
+    tare_image_grid grid;
+    if (model->info.feature_size)
+        tr_tiling_limit(tiling, (uint32_t)options->image_min_tokens,
+                        (uint32_t)options->image_max_tokens);
+    else if (!options->planned_image)
+        return true;
+    if (options->planned_image &&
+        !tr_model_measure_image(model, options->planned_image, &grid, err))
+        return false;
+    size_t tokens = options->planned_image
+                        ? tr_slice_tokens(&grid)
+                        : TR_MIN(tr_tiling_most_tokens(tiling), (size_t)options->context_tokens);
+    return tr_encode_cost(model, tokens, &model->encoder_cost, err);
 }
 
 typedef struct reading {
@@ -117,10 +152,16 @@ static bool describe(tr_call *call, const char *path, const tare_model_options *
     model->slot = &model->runtime->cpu;
     model->options = *options;
     model->vocabulary_arena = tr_arena_make(account, TARE_FOR_VOCABULARY);
+    tr_account_init_for(&model->encoder_account, account, TARE_FOR_ENCODER);
+    for (size_t i = 0; i < TR_COUNT(model->fingerprint_key); i++)
+        model->fingerprint_key[i] = tr_random_seed();
 
     reading progress = {call, options};
     tr_weights_options files = {copy, options->vocabulary_only, report_reading, &progress};
     if (!tr_weights_open(&model->weights, account, path, &files, &call->err) ||
+        (options->projector_path && !options->vocabulary_only &&
+         !tr_weights_open(&model->projector, account, options->projector_path, &files,
+                          &call->err)) ||
         (!options->vocabulary_only && !build_program(model, &call->err)))
         return false;
     model->tokenizer = tr_tokenizer_open(&model->vocabulary_arena, &model->weights, &call->err);
@@ -128,7 +169,7 @@ static bool describe(tr_call *call, const char *path, const tare_model_options *
         !tr_advice_read(&model->advice, &model->object.arena, &model->weights, &call->err))
         return false;
     fill_info(model);
-    return true;
+    return plan_encoder(model, &call->err);
 }
 
 static bool make_plan(tr_call *call, const char *path, const tare_model_options *options,
@@ -142,8 +183,8 @@ static bool make_plan(tr_call *call, const char *path, const tare_model_options 
 }
 
 static bool check_fit(tr_call *call, const char *path, const tare_plan *plan) {
-    return plan->fits || tr_plan_refuse(path, plan->memory.peak_private_bytes,
-                                        plan->available_bytes, plan->context_tokens, &call->err);
+    return plan->fits || tr_plan_refuse(path, &plan->memory, plan->available_bytes,
+                                        plan->context_tokens, &call->err);
 }
 
 /* A copy is refused before it is made. A file that cannot be mapped gets no such warning. */
@@ -223,6 +264,10 @@ tare_memory tare_model_memory(const tare_model *model) {
     return model ? tr_account_report(&model->object.account) : (tare_memory){0};
 }
 
+bool tr_model_check_files(const tare_model *model, tare_error *err) {
+    return tr_weights_check(&model->weights, err) && tr_weights_check(&model->projector, err);
+}
+
 bool tr_model_call_begin(tr_call *call, tare_model *model) {
-    return tr_call_begin(call, model) && tr_weights_check(&model->weights, &call->err);
+    return tr_call_begin(call, model) && tr_model_check_files(model, &call->err);
 }

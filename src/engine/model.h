@@ -19,6 +19,7 @@ struct tare_model {
     tare_model_options options; /* with every default filled in */
     tare_model_info info;
     tr_weights weights;
+    tr_weights projector; /* with no path unless it is a file of its own */
     tr_arena vocabulary_arena;
     const tr_tokenizer *tokenizer;
     tr_advice advice;
@@ -30,7 +31,19 @@ struct tare_model {
     tr_handle loaded;
     tr_signals signals;
     uint64_t tickets; /* how many steps have queued; under the tree's lock */
+
+    tr_account encoder_account;
+    tare_bytes encoder_cost;       /* as planned */
+    const tr_call *encoder_holder; /* under the tree's lock */
+    uint64_t fingerprint_key[2];
 };
+
+static inline const tr_weights *tr_model_encoder_weights(const tare_model *model) {
+    return model->projector.path ? &model->projector : &model->weights;
+}
+
+/* Fails if any of its files has changed. */
+bool tr_model_check_files(const tare_model *model, tare_error *err);
 
 /* Begins a call that will read the model's files. */
 bool tr_model_call_begin(tr_call *call, tare_model *model);
@@ -47,7 +60,7 @@ bool tr_tokens_have_rows(tr_call *call, const tare_model *model, const tr_tokens
 /* plan.c */
 tare_plan tr_plan_model(const tare_model *model, bool copy_weights);
 tare_memory tr_plan_session(const tare_model *model, int32_t context_tokens);
-bool tr_plan_refuse(const char *what, uint64_t needed, uint64_t available, int32_t context_tokens,
-                    tare_error *err);
+bool tr_plan_refuse(const char *what, const tare_memory *needed, uint64_t available,
+                    int32_t context_tokens, tare_error *err);
 
 #endif

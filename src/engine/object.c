@@ -266,13 +266,13 @@ void *tr_call_end_opening(tr_call *call, void *child, bool ok, tare_error *err) 
     _Static_assert(offsetof(type, field) + sizeof(((type *)NULL)->field) == sizeof(type),          \
                    #type " must end with no padding")
 ENDS_WITH(tare_runtime_options, cpu_kernels);
-ENDS_WITH(tare_model_options, reserved);
+ENDS_WITH(tare_model_options, planned_image);
 ENDS_WITH(tare_session_options, reserved);
 ENDS_WITH(tare_plan, reserved);
 ENDS_WITH(tare_limits, bytes_per_second);
 ENDS_WITH(tare_sampling, bias_count);
 ENDS_WITH(tare_chat_options, user);
-ENDS_WITH(tare_result, generate_seconds);
+ENDS_WITH(tare_result, encoded_tokens);
 
 bool tr_struct_read(void *full, const void *given, const char *name, tare_error *err) {
     if (!given)

@@ -46,8 +46,10 @@ tare_memory tr_plan_session(const tare_model *model, int32_t context_tokens) {
 /* Moves the files from shared pages to private ones, and returns what that costs. */
 static uint64_t plan_copy(tare_memory *memory, const tare_model *model) {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < model->weights.file_count; i++)
-        bytes += tr_region_cost(&model->object.account, model->weights.files[i].size);
+    const tr_weights *sets[] = {&model->weights, &model->projector};
+    for (size_t set = 0; set < TR_COUNT(sets); set++)
+        for (size_t i = 0; i < sets[set]->file_count; i++)
+            bytes += tr_region_cost(&model->object.account, sets[set]->files[i].size);
     memory->total.shared_bytes = memory->by_purpose[TARE_FOR_WEIGHTS].shared_bytes = 0;
     add(memory, TARE_FOR_WEIGHTS, in_private(bytes), 1);
     return bytes;
@@ -73,6 +75,7 @@ tare_plan tr_plan_model(const tare_model *model, bool copy_weights) {
             model->slot->backend->measure(account, &model->slot->options, &model->graph.program);
         add(memory, TARE_FOR_STACKS, footprint.stacks, 1);
         add(memory, TARE_FOR_SCRATCH, footprint.scratch, 1);
+        add(memory, TARE_FOR_ENCODER, model->encoder_cost, 1);
         tare_memory session = tr_plan_session(model, options->context_tokens);
         for (int purpose = 0; purpose < TARE_PURPOSE_COUNT; purpose++)
             add(memory, purpose, session.by_purpose[purpose], (uint64_t)options->sessions);
@@ -86,10 +89,13 @@ tare_plan tr_plan_model(const tare_model *model, bool copy_weights) {
     return plan;
 }
 
-bool tr_plan_refuse(const char *what, uint64_t needed, uint64_t available, int32_t context_tokens,
-                    tare_error *err) {
+bool tr_plan_refuse(const char *what, const tare_memory *needed, uint64_t available,
+                    int32_t context_tokens, tare_error *err) {
+    uint64_t bytes = TR_MAX(needed->peak_private_bytes, needed->total.private_bytes);
+    bool encodes = needed->by_purpose[TARE_FOR_ENCODER].private_bytes > 0;
     return TR_FAIL(err, TARE_ERROR_MEMORY,
                    "%s needs %zu MiB of private memory with a context of %d tokens, and %" PRIu64
-                   " MiB is available; choose a smaller context or batch",
-                   what, tr_divide_up(needed, TR_MIB), (int)context_tokens, available / TR_MIB);
+                   " MiB is available; choose a smaller context or batch%s",
+                   what, tr_divide_up(bytes, TR_MIB), (int)context_tokens, available / TR_MIB,
+                   encodes ? ", or allow an image fewer tokens" : "");
 }

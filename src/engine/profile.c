@@ -2,11 +2,22 @@
 #include "engine/model.h"
 
 const char *tare_model_op_time(const tare_model *model, size_t kind, double *seconds) {
-    static const char names[TR_OP_KIND_COUNT][12] = {
-        [TR_OP_EMBED] = "embed",   [TR_OP_PICK] = "pick",           [TR_OP_RMS_NORM] = "norm",
-        [TR_OP_ADD] = "add",       [TR_OP_LINEAR] = "linear",       [TR_OP_GATED] = "gated",
-        [TR_OP_ANGLES] = "angles", [TR_OP_ROTARY] = "rotary",       [TR_OP_STORE] = "store",
-        [TR_OP_ROUTE] = "route",   [TR_OP_ATTENTION] = "attention", [TR_OP_EXPERTS] = "experts"};
+    static const char names[TR_OP_KIND_COUNT][12] = {[TR_OP_EMBED] = "embed",
+                                                     [TR_OP_PICK] = "pick",
+                                                     [TR_OP_RMS_NORM] = "norm",
+                                                     [TR_OP_ADD] = "add",
+                                                     [TR_OP_LINEAR] = "linear",
+                                                     [TR_OP_GATED] = "gated",
+                                                     [TR_OP_ANGLES] = "angles",
+                                                     [TR_OP_ROTARY] = "rotary",
+                                                     [TR_OP_STORE] = "store",
+                                                     [TR_OP_ROUTE] = "route",
+                                                     [TR_OP_ATTENTION] = "attention",
+                                                     [TR_OP_EXPERTS] = "experts",
+                                                     [TR_OP_LAYER_NORM] = "layer norm",
+                                                     [TR_OP_INTERPOLATE] = "interpolate",
+                                                     [TR_OP_JOIN] = "join",
+                                                     [TR_OP_INJECT] = "inject"};
     if (!model || !seconds || kind >= TR_OP_KIND_COUNT)
         return NULL;
     *seconds = (double)atomic_load(&model->signals.op_ns[kind]) * 1e-9;

@@ -9,7 +9,9 @@
 
 typedef struct composer {
     tr_arena arena;
-    const tr_tokenizer *tokenizer;
+    const tare_model *model;
+    tr_prompt *prompt;
+    bool takes_lists; /* the template places images itself */
     tare_error *err;
 } composer;
 
@@ -36,7 +38,8 @@ static bool guard(composer *c, tr_json *value) {
     bool ok = true;
     if (value->kind == TR_JSON_STRING) {
         tr_text guarded;
-        ok = tr_tokenizer_guard(c->tokenizer, &c->arena, tr_json_text(value), &guarded, c->err);
+        ok = tr_tokenizer_guard(c->model->tokenizer, &c->arena, tr_json_text(value), &guarded,
+                                c->err);
         *value = ok ? tr_json_string(guarded) : *value;
     }
     for (size_t i = 0; ok && value->kind == TR_JSON_ARRAY && i < value->count; i++)
@@ -82,18 +85,72 @@ static void put_fields(tr_json *object, const tr_json *fields) {
         put(object, reasoning_keys[0], *reasoning);
 }
 
+static bool add_part(composer *c, tr_json *list, const char *type, tr_json value) {
+    tr_json *part = &list->items[list->count++];
+    if (!make_object(c, 2, part))
+        return false;
+    put(part, "type", tr_json_string(tr_text_of(type)));
+    put(part, type, value);
+    return true;
+}
+
+/* Makes content into a list of guarded texts and images. */
+static bool split_content(composer *c, const tare_message *message, tr_json *content) {
+    tr_text text = tr_json_text(content);
+    *content = (tr_json){.kind = TR_JSON_ARRAY};
+    content->items = TR_NEW(&c->arena, tr_json, 2 * message->image_count + 1, c->err);
+    for (size_t i = 0, at = 0, end; content->items && i <= message->image_count; i++, at = end) {
+        const tare_image *image = i < message->image_count ? &message->images[i] : NULL;
+        end = image ? image->text_offset : text.size;
+        if (end < at || end > text.size || (end < text.size && (text.data[end] & 0xc0) == 0x80))
+            return TR_FAIL(
+                c->err, TARE_ERROR_ARGUMENT,
+                "the text_offset of image %zu is out of order, past the text or inside a "
+                "character",
+                i);
+        tr_json piece = tr_json_string((tr_text){text.data + at, end - at});
+        if (end > at && !(guard(c, &piece) && add_part(c, content, "text", piece)))
+            return false;
+        if (image && !add_part(c, content, image->frames ? "video" : "image",
+                               tr_json_string(tr_text_of(""))))
+            return false;
+    }
+    return content->items != NULL;
+}
+
+/* For a template that knows only text: spells the images as the model's own template would. */
+static bool join_content(composer *c, tr_json *content) {
+    const tr_image_marks *marks = &c->model->graph.encoder.marks;
+    tr_buffer joined = {.arena = &c->arena};
+    for (size_t i = 0; i < content->count; i++) {
+        const tr_json *part = &content->items[i], *text = tr_json_get(part, "text");
+        const char *mark = tr_json_get(part, "video") ? marks->video : marks->image;
+        if (text ? !tr_buffer_append(&joined, tr_json_text(text), c->err)
+                 : !tr_buffer_format(&joined, c->err, "%s%s%s", marks->start, mark, marks->end))
+            return false;
+    }
+    *content = tr_json_string(tr_buffer_text(&joined));
+    return true;
+}
+
 static bool make_message(composer *c, const tare_message *message, tr_json *object) {
     tr_json *fields;
-    if (!message->role || message->reserved[0] || message->reserved[1])
-        return TR_FAIL(c->err, TARE_ERROR_ARGUMENT,
-                       "it has no role, or its reserved fields are set");
-    if (!parse(&c->arena, message->fields_json, TR_JSON_OBJECT, "fields_json", &fields, c->err) ||
+    if (!message->role)
+        return TR_FAIL(c->err, TARE_ERROR_ARGUMENT, "it has no role");
+    if (!tr_sights_add(c->prompt, c->model, message, c->err) ||
+        !parse(&c->arena, message->fields_json, TR_JSON_OBJECT, "fields_json", &fields, c->err) ||
         !make_object(c, 4 + (fields ? fields->count : 0), object) ||
         !put_text(c, object, "role", message->role) ||
         !put_text(c, object, "content", message->text ? message->text : ""))
         return false;
+    tr_json *content = &object->members[object->count - 1].value, unguarded = *content;
     put_fields(object, fields);
-    return guard(c, object);
+    if (!guard(c, object))
+        return false;
+    if (!message->image_count)
+        return true;
+    *content = unguarded;
+    return split_content(c, message, content) && (c->takes_lists || join_content(c, content));
 }
 
 static bool make_messages(composer *c, const tare_message *messages, size_t count, tr_json *list) {
@@ -110,7 +167,7 @@ static bool make_messages(composer *c, const tare_message *messages, size_t coun
 
 static bool make_variables(composer *c, tr_json messages, const tare_chat_options *options,
                            tr_json *variables) {
-    const tr_json *tokens = tr_tokenizer_get_info(c->tokenizer)->template_tokens;
+    const tr_json *tokens = tr_tokenizer_get_info(c->model->tokenizer)->template_tokens;
     const tr_json none = {.kind = TR_JSON_NULL};
     tr_json *tools, *extra;
     if (!parse(&c->arena, options->tools_json, TR_JSON_ARRAY, "tools_json", &tools, c->err) ||
@@ -154,7 +211,7 @@ static const char *choose_template(const tare_model *model, const tare_chat_opti
 }
 
 bool tr_prompt_build(tr_call *call, const tare_model *model, const tare_message *messages,
-                     size_t count, const tare_chat_options *options, tr_tokens *prompt) {
+                     size_t count, const tare_chat_options *options, tr_prompt *prompt) {
     const char *source = choose_template(model, options);
     if (!TR_REQUIRE(call, messages && count, "there are no messages") ||
         !TR_REQUIRE(call, (unsigned)options->thinking <= TARE_THINKING_OFF,
@@ -166,18 +223,21 @@ bool tr_prompt_build(tr_call *call, const tare_model *model, const tare_message 
                        model->weights.path);
 
     const atomic_bool *cancelled = &call->object->cancelled;
-    composer c = {tr_arena_make(call->arena.account, TARE_FOR_TEXT), model->tokenizer, &call->err};
+    composer c = {tr_arena_make(call->arena.account, TARE_FOR_TEXT), model, prompt,
+                  strstr(source, "image") != NULL, &call->err};
     tr_buffer text = {.arena = &c.arena};
     tr_json list, variables;
-    bool ok =
-        make_messages(&c, messages, count, &list) &&
-        make_variables(&c, list, options, &variables) &&
-        tr_template_render(tr_text_of(source), &variables, cancelled, &text, c.err) &&
-        (options->thinking != TARE_THINKING_OFF || close_open_thought(&text, c.err)) &&
-        tr_tokenize(model->tokenizer, tr_buffer_text(&text),
-                    TARE_TOKENIZE_PARSE_SPECIAL | TR_TOKENIZE_GUARDED, cancelled, prompt, c.err);
+    bool ok = make_messages(&c, messages, count, &list) &&
+              make_variables(&c, list, options, &variables) &&
+              tr_template_render(tr_text_of(source), &variables, cancelled, &text, c.err) &&
+              (options->thinking != TARE_THINKING_OFF || close_open_thought(&text, c.err)) &&
+              tr_sights_spell(prompt, model, &text, c.err) &&
+              tr_tokenize(model->tokenizer, tr_buffer_text(&text),
+                          TARE_TOKENIZE_PARSE_SPECIAL | TR_TOKENIZE_GUARDED, cancelled,
+                          &prompt->tokens, c.err);
     tr_arena_release(&c.arena);
-    return ok && tr_tokens_have_rows(call, model, prompt);
+    return ok && tr_tokens_have_rows(call, model, &prompt->tokens) &&
+           tr_sights_place(prompt, model, &call->err);
 }
 
 tare_status tare_template_render(tare_runtime *runtime, const char *source,

@@ -1,10 +1,41 @@
-/* From messages to a prompt of tokens. */
+/* From messages to a prompt of tokens, and from a prompt into a session. */
 #ifndef TR_ENGINE_PROMPT_H
 #define TR_ENGINE_PROMPT_H
 
-#include "engine/model.h"
+#include "engine/encode.h"
 
+/* A slice of an image, where it stands in a prompt. */
+typedef struct tr_sight {
+    tr_slice slice;
+    size_t first;     /* its first token */
+    int32_t position; /* of that token */
+    uint64_t fingerprint;
+} tr_sight;
+
+typedef struct tr_prompt {
+    tr_tokens tokens;
+    tr_sight *sights; /* in order; they lie in the arena of the tokens */
+    size_t sight_count, sight_capacity;
+    size_t image_tokens;
+    size_t needed; /* if images take it past the limit of its tokens, how many it would have */
+} tr_prompt;
+
+/* prompt.c. Start the prompt as `{.tokens = {arena, .limit = ...}}`. Reads no pixels. */
 bool tr_prompt_build(tr_call *call, const tare_model *model, const tare_message *messages,
-                     size_t count, const tare_chat_options *options, tr_tokens *prompt);
+                     size_t count, const tare_chat_options *options, tr_prompt *prompt);
+
+/* sights.c. The first lists the slices of a message's images. The second gives each slice of a
+ * video its time and its own marks in the template's text. The third repeats each slice's one
+ * placeholder among the tokens. */
+bool tr_sights_add(tr_prompt *prompt, const tare_model *model, const tare_message *message,
+                   tare_error *err);
+bool tr_sights_spell(const tr_prompt *prompt, const tare_model *model, tr_buffer *text,
+                     tare_error *err);
+bool tr_sights_place(tr_prompt *prompt, const tare_model *model, tare_error *err);
+
+/* prefill.c. Makes the session hold the prompt, which fits, and gives the logits of its last token.
+ * Fills in the result's figures for the prompt. */
+bool tr_prefill(tr_call *call, tare_session *session, tr_prompt *prompt,
+                const tare_chat_options *options, float *logits, tare_result *result);
 
 #endif

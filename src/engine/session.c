@@ -29,10 +29,11 @@ static const tr_class session_class = {"session", sizeof(tare_session), interrup
 
 static bool open_session(tr_call *call, tare_model *model, int32_t capacity,
                          tare_session **opened) {
-    uint64_t needed = tr_plan_session(model, capacity).total.private_bytes;
+    tare_memory plan = tr_plan_session(model, capacity);
+    uint64_t needed = plan.total.private_bytes;
     uint64_t available = tr_runtime_available(model->runtime, 0);
     if (needed > available)
-        return tr_plan_refuse("the session", needed, available, capacity, &call->err);
+        return tr_plan_refuse("the session", &plan, available, capacity, &call->err);
 
     tare_session *session = *opened = tr_object_open(call, &session_class);
     if (!session)
@@ -96,7 +97,7 @@ tare_memory tare_session_memory(const tare_session *session) {
 
 bool tr_session_call_begin(tr_call *call, tare_session *session) {
     return tr_call_begin(call, session) && tr_call_claim(call, &session->object) &&
-           tr_weights_check(&session->model->weights, &call->err);
+           tr_model_check_files(session->model, &call->err);
 }
 
 bool tr_session_fit(tare_session *session, int32_t length, tare_error *err) {

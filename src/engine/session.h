@@ -7,6 +7,7 @@
 typedef struct tr_slot {
     tare_token token; /* TARE_NO_TOKEN unless a plain token at its natural position */
     int32_t next_position;
+    uint64_t fingerprint; /* of the slice that a chat's image token came from; or 0 */
 } tr_slot;
 
 struct tare_session {

@@ -1,9 +1,8 @@
 /* One step over rows: the primitive under everything that runs a model. */
 #include <math.h>
 
-#include "engine/session.h"
+#include "engine/turn.h"
 
-#define CANCEL_POLL_MS 5 /* a cancel may come from a signal handler, which cannot wake a waiter */
 #define MAX_POSITION (1 << 30)
 
 typedef struct step {
@@ -13,6 +12,11 @@ typedef struct step {
     size_t count;
 } step;
 
+/* What stands in place of the row's token, or NULL. */
+static const float *embedding_of(const tare_row *row) {
+    return row->features ? row->features : row->embedding;
+}
+
 static bool check_row(const step *s, size_t index) {
     const tare_row *row = &s->rows[index];
     int32_t vocabulary_size = s->model->info.vocabulary_size;
@@ -21,12 +25,14 @@ static bool check_row(const step *s, size_t index) {
                         "row %zu has the position %d; it must be from 0 to %d", index,
                         (int)row->position[axis], MAX_POSITION))
             return false;
-    for (int32_t i = 0; row->embedding && i < s->model->info.embedding_size; i++)
-        if (!TR_REQUIRE(s->call, isfinite(row->embedding[i]),
+    const float *values = embedding_of(row);
+    int32_t count = row->features ? s->model->info.feature_size : s->model->info.embedding_size;
+    for (int32_t i = 0; values && i < count; i++)
+        if (!TR_REQUIRE(s->call, isfinite(values[i]),
                         "value %d of row %zu's embedding is not finite", (int)i, index))
             return false;
-    return TR_REQUIRE(s->call, !row->reserved, "row %zu has its reserved field set", index) &&
-           TR_REQUIRE(s->call, row->embedding || (row->token >= 0 && row->token < vocabulary_size),
+    return TR_REQUIRE(s->call, count, "row %zu has features, and the model cannot see", index) &&
+           TR_REQUIRE(s->call, values || (row->token >= 0 && row->token < vocabulary_size),
                       "row %zu has the token %d; the model's go from 0 to %d", index,
                       (int)row->token, (int)vocabulary_size - 1);
 }
@@ -47,8 +53,8 @@ static bool reserve_slots(const step *s) {
         int32_t natural = slot ? session->slots[slot - 1].next_position : 0;
         const int32_t *p = row->position;
         bool moved = p && (p[0] != natural || p[1] != natural || p[2] != natural);
-        session->slots[slot] = (tr_slot){row->embedding || moved ? TARE_NO_TOKEN : row->token,
-                                         1 + (p ? TR_MAX(p[0], TR_MAX(p[1], p[2])) : natural)};
+        session->slots[slot] = (tr_slot){embedding_of(row) || moved ? TARE_NO_TOKEN : row->token,
+                                         1 + (p ? TR_MAX(p[0], TR_MAX(p[1], p[2])) : natural), 0};
     }
     for (size_t i = 0; i < s->count; i++) {
         tare_session *session = s->rows[i].session;
@@ -67,47 +73,6 @@ static void settle(const step *s, bool keep) {
     }
 }
 
-static bool none_cancelled(const step *s) {
-    for (size_t i = 0; i < s->count; i++)
-        if (atomic_load(&s->rows[i].session->object.cancelled))
-            return TR_FAIL(&s->call->err, TARE_CANCELLED, "cancelled");
-    return true;
-}
-
-static bool is_first_in_line(const tr_call *call, const tr_tree *tree) {
-    for (const tr_call *other = tree->calls; other; other = other->next)
-        if (other->turn_of == call->turn_of && other->turn < call->turn)
-            return false;
-    return true;
-}
-
-/* Steps run in the order that they arrive, so a long prompt cannot starve another session. */
-static bool take_turn(const step *s) {
-    tr_tree *tree = s->model->object.tree;
-    bool ok = true;
-    tr_mutex_lock(&tree->lock);
-    s->call->turn_of = &s->model->object;
-    s->call->turn = ++s->model->tickets;
-    while (ok && !is_first_in_line(s->call, tree)) {
-        tr_condition_wait_for(&tree->changed, &tree->lock, CANCEL_POLL_MS);
-        ok = none_cancelled(s);
-    }
-    tr_mutex_unlock(&tree->lock);
-
-    /* A cancel either sees the ticket, or has set the flag that is read after it. */
-    for (size_t i = 0; ok && i < s->count; i++)
-        atomic_store(&s->rows[i].session->ticket, s->call->turn);
-    return ok && none_cancelled(s);
-}
-
-static void end_turn(const step *s) {
-    tr_tree *tree = s->model->object.tree;
-    tr_mutex_lock(&tree->lock);
-    s->call->turn_of = NULL;
-    tr_condition_wake_all(&tree->changed);
-    tr_mutex_unlock(&tree->lock);
-}
-
 static void *input(const step *s, tr_value value, size_t rows) {
     const tare_model *model = s->model;
     return model->slot->backend->input(model->device, model->loaded, value, rows, &s->call->err);
@@ -119,15 +84,17 @@ static bool run(const step *s, size_t first_op, size_t end_op, size_t rows) {
     return model->slot->backend->run(model->device, model->loaded, &request, &s->call->err);
 }
 
-static bool write_embeddings(const step *s) {
-    size_t width = (size_t)s->model->info.embedding_size;
-    float *embeddings = NULL;
-    for (size_t i = 0; i < s->count; i++) {
-        if (!s->rows[i].embedding)
+/* Writes the part of each row's embedding or features that starts `first` values in. */
+static bool write_embeddings(const step *s, tr_value value, size_t first) {
+    size_t width = s->model->graph.program.values[value].width;
+    float *window = NULL;
+    for (size_t i = 0; value && i < s->count; i++) {
+        const float *values = first ? s->rows[i].features : embedding_of(&s->rows[i]);
+        if (!values)
             continue;
-        if (!embeddings && !(embeddings = input(s, s->model->graph.program.embeddings, s->count)))
+        if (!window && !(window = input(s, value, s->count)))
             return false;
-        memcpy(embeddings + i * width, s->rows[i].embedding, width * sizeof(float));
+        memcpy(window + i * width, values + first, width * sizeof(float));
     }
     return true;
 }
@@ -135,7 +102,8 @@ static bool write_embeddings(const step *s) {
 static bool run_body(const step *s) {
     const tr_program *program = &s->model->graph.program;
     tr_row *rows = input(s, program->rows, s->count);
-    if (!rows || !write_embeddings(s))
+    if (!rows || !write_embeddings(s, program->embeddings, 0) ||
+        !write_embeddings(s, program->deep_embeddings, (size_t)s->model->info.embedding_size))
         return false;
     for (size_t i = 0; i < s->count; i++)
         s->rows[i].session->pending = 0; /* counted again below */
@@ -143,7 +111,8 @@ static bool run_body(const step *s) {
         const tare_row *row = &s->rows[i];
         tare_session *session = row->session;
         int32_t slot = session->length + session->pending++;
-        rows[i] = (tr_row){session->cache, slot, row->embedding ? -1 : row->token, {0}, 0};
+        int32_t token = row->features ? TR_ROW_DEEP : row->embedding ? TR_ROW_EMBEDDED : row->token;
+        rows[i] = (tr_row){session->cache, slot, slot + 1, token, {0}};
         for (int axis = 0; axis < 3; axis++)
             rows[i].position[axis] =
                 row->position ? row->position[axis] : session->slots[slot].next_position - 1;
@@ -176,11 +145,10 @@ static bool run_head(const step *s, size_t *next) {
 
 bool tr_step(tr_call *call, tare_model *model, const tare_row *rows, size_t count) {
     step s = {call, model, rows, count};
-    bool ok = reserve_slots(&s) && take_turn(&s) && tr_weights_check(&model->weights, &call->err) &&
-              run_body(&s);
+    bool ok = reserve_slots(&s) && tr_turn_take(call, model, rows, count) && run_body(&s);
     for (size_t next = 0; ok && next < count;)
         ok = run_head(&s, &next);
-    end_turn(&s);
+    tr_turn_end(call, model);
     settle(&s, ok);
     return ok;
 }

@@ -33,11 +33,12 @@ tare_status tare_chat_tokenize(tare_model *model, const tare_message *messages,
                                tare_error *err) {
     tr_call call;
     tare_chat_options options = TARE_CHAT_OPTIONS_INIT;
-    tr_tokens found = {.arena = &call.arena};
+    tr_prompt prompt = {.tokens = {.arena = &call.arena}};
+    const tr_tokens *found = &prompt.tokens;
     bool ok = tr_model_call_begin(&call, model) && TR_REQUIRE(&call, count, "the count is NULL") &&
               tr_struct_read(&options, given, "chat options", &call.err) &&
-              tr_prompt_build(&call, model, messages, message_count, &options, &found) &&
-              deliver(&call, found.items, found.count, sizeof *tokens, tokens, capacity, count);
+              tr_prompt_build(&call, model, messages, message_count, &options, &prompt) &&
+              deliver(&call, found->items, found->count, sizeof *tokens, tokens, capacity, count);
     return tr_call_end(&call, ok, err);
 }
 

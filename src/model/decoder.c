@@ -30,8 +30,10 @@ static void refuse_variants(const tr_decoder *d) {
                         d->heads, d->kv_heads);
 }
 
-tr_decoder tr_decoder_read(tr_builder *b, const char *architecture) {
-    tr_decoder d = {.settings = {b, architecture, NULL}};
+tr_decoder tr_decoder_read(tr_builder *b, const char *architecture, bool sees) {
+    const tr_json *config = b->weights->config;
+    tr_decoder d = {
+        .settings = {b, architecture, sees ? tr_json_get(config, "text_config") : config, NULL}};
     const tr_settings *s = &d.settings;
     d.layers = tr_setting_count(s, "block_count", "num_hidden_layers", TR_REQUIRED, MAX_LAYERS);
     d.width = tr_setting_count(s, "embedding_length", "hidden_size", TR_REQUIRED, TR_MAX_WIDTH);
@@ -47,6 +49,8 @@ tr_decoder tr_decoder_read(tr_builder *b, const char *architecture) {
                                         TR_MAX_CONTEXT_TOKENS);
     d.epsilon = (float)tr_setting_real(s, "attention.layer_norm_rms_epsilon", "rms_norm_eps", 1e-6);
     d.rotation = tr_rotation_read(s, d.head_size, &d.context_tokens);
+    if (sees)
+        tr_rotation_interleave(&d.rotation, s);
     refuse_variants(&d);
     return d;
 }
@@ -80,9 +84,8 @@ static tr_value unembed(tr_builder *b, const tr_decoder *d, tr_value x) {
 
 tr_value tr_decoder_forward(tr_builder *b, const tr_decoder *d, tr_project_fn *project,
                             tr_feed_forward_fn *feed_forward) {
-    const tr_rotation *rotation = &d->rotation;
     tr_value x = tr_embed(b, "token_embd", d->width);
-    tr_value angles = tr_angles(b, rotation->frequencies, rotation->pairs, rotation->magnitude);
+    tr_value angles = tr_angles(b, &d->rotation);
 
     for (uint32_t layer = 0; layer < d->layers; layer++) {
         b->layer = (int)layer;
@@ -90,11 +93,16 @@ tr_value tr_decoder_forward(tr_builder *b, const tr_decoder *d, tr_project_fn *p
         x = tr_add(b, x, attend(b, d, project(b, d, h), angles));
 
         /* Past the last attention, no row can affect another. */
-        if (layer == d->layers - 1)
+        bool is_last = layer == d->layers - 1, is_deep = layer < d->deep_layers;
+        if (is_last && !is_deep)
             x = tr_pick(b, x);
 
         h = tr_rms_norm(b, x, "ffn_norm", d->epsilon);
         x = tr_add(b, x, feed_forward(b, d, h));
+        if (is_deep)
+            x = tr_inject(b, x, layer, d->deep_layers);
+        if (is_last && is_deep)
+            x = tr_pick(b, x);
     }
     b->layer = TR_NO_LAYER;
     return unembed(b, d, x);

@@ -13,11 +13,12 @@ typedef struct tr_decoder {
     float epsilon;
     tr_rotation rotation;
     bool adjacent_pairs;
+    uint32_t deep_layers; /* the first layers each add one more of an image token's features */
 } tr_decoder;
 
 #define TR_MAX_WIDTH (1u << 18)
 
-tr_decoder tr_decoder_read(tr_builder *b, const char *architecture);
+tr_decoder tr_decoder_read(tr_builder *b, const char *architecture, bool sees);
 
 typedef struct tr_qkv {
     tr_value q, k, v;

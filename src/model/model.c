@@ -7,18 +7,24 @@ typedef struct architecture {
     const char *name;       /* GGUF's general.architecture */
     const char *model_type; /* config.json's */
     tr_forward_fn *forward;
+    tr_encoder_fn *encoder; /* or NULL */
+    const char *projector_type;
 } architecture;
 
 static const architecture architectures[] = {
-    {"llama", "llama", tr_forward_llama},           {"llama", "mistral", tr_forward_llama},
-    {"qwen2", "qwen2", tr_forward_qwen2},           {"qwen3", "qwen3", tr_forward_qwen3},
-    {"qwen3moe", "qwen3_moe", tr_forward_qwen3moe},
+    {"llama", "llama", tr_forward_llama, NULL, NULL},
+    {"llama", "mistral", tr_forward_llama, NULL, NULL},
+    {"qwen2", "qwen2", tr_forward_qwen2, NULL, NULL},
+    {"qwen3", "qwen3", tr_forward_qwen3, NULL, NULL},
+    {"qwen3moe", "qwen3_moe", tr_forward_qwen3moe, NULL, NULL},
+    {"qwen3vl", "qwen3_vl", tr_forward_qwen3, tr_encoder_qwen3vl, "qwen3vl_merger"},
+    {"qwen3vlmoe", "qwen3_vl_moe", tr_forward_qwen3moe, tr_encoder_qwen3vl, "qwen3vl_merger"},
 };
 
 static const tr_alias folder_aliases[] = {
-    {"token_embd", "model.embed_tokens"},
-    {"output_norm", "model.norm"},
-    {"output", "lm_head"},
+    {"token_embd", "embed_tokens"},
+    {"output_norm", "norm"},
+    {"output", "/lm_head"},
     {"attn_norm", "input_layernorm"},
     {"attn_q", "self_attn.q_proj"},
     {"attn_k", "self_attn.k_proj"},
@@ -34,10 +40,19 @@ static const tr_alias folder_aliases[] = {
     {"ffn_gate_exps", "mlp.experts.#.gate_proj"},
     {"ffn_up_exps", "mlp.experts.#.up_proj"},
     {"ffn_down_exps", "mlp.experts.#.down_proj"},
+    {"ffn_gate_up_exps", "mlp.experts.gate_up_proj"},
+    {"ffn_fused_down_exps", "mlp.experts.down_proj"},
 };
 
-static const tr_naming gguf_naming = {"blk.", NULL, 0};
-static const tr_naming folder_naming = {"model.layers.", folder_aliases, TR_COUNT(folder_aliases)};
+static tr_naming naming_of(const tr_weights *weights, const architecture *found) {
+    if (!weights->config)
+        return (tr_naming){.root = "", .layer_prefix = "blk."};
+    return (tr_naming){.root = found->encoder ? "model.language_model." : "model.",
+                       .layer_prefix = "layers.",
+                       .aliases = folder_aliases,
+                       .alias_count = TR_COUNT(folder_aliases),
+                       .shared_prefix = found->encoder ? TR_FOLDER_VISION_ROOT : NULL};
+}
 
 static const architecture *recognise(const tr_weights *weights, tare_error *err) {
     const char *key = weights->config ? "model_type" : "general.architecture";
@@ -54,7 +69,8 @@ static const architecture *recognise(const tr_weights *weights, tare_error *err)
                      "that it belongs to");
     else
         tr_error_set(err, TARE_ERROR_UNSUPPORTED,
-                     "its architecture is '%.*s'; tare runs llama, qwen2, qwen3 and qwen3moe",
+                     "its architecture is '%.*s'; tare runs llama, qwen2, qwen3, qwen3moe, "
+                     "qwen3vl and qwen3vlmoe",
                      TR_QUOTE(name));
     return NULL;
 }
@@ -73,19 +89,40 @@ static bool holds_a_whole_model(const tr_weights *weights, tare_error *err) {
            TR_FAIL(err, TARE_ERROR_FORMAT, "it holds a vocabulary at most, and no tensors");
 }
 
-bool tr_model_build(tr_model *model, tr_arena *arena, const tr_weights *weights,
-                    tr_cache_types cache_types, tare_error *err) {
+static bool build_encoder(tr_encoder *encoder, tr_arena *arena, const tr_model_sources *from,
+                          const architecture *found, const tr_decoder *decoder, tare_error *err) {
+    const tr_weights *files = from->projector ? from->projector : from->weights;
+    if (!from->projector && (from->text_only || !found->encoder || !files->config))
+        return true;
+    bool ok = (found->encoder || TR_FAIL(err, TARE_ERROR_FORMAT,
+                                         "the model is %s, which takes no images", found->name)) &&
+              tr_projector_check_kind(files, found->projector_type, err) &&
+              found->encoder(encoder, arena, files, err) &&
+              tr_projector_check_fit(files, encoder, decoder, err);
+    if (!ok && from->projector)
+        return TR_FAIL_IN(err, "%s, as the projector of %s", files->path, from->weights->path);
+    return ok || TR_FAIL_IN(err, "%s", files->path);
+}
+
+bool tr_model_build(tr_model *model, tr_arena *arena, const tr_model_sources *from,
+                    tare_error *err) {
+    const tr_weights *weights = from->weights;
     const architecture *found = recognise(weights, err);
     if (!found || !holds_a_whole_model(weights, err))
         return TR_FAIL_IN(err, "%s", weights->path);
 
-    const tr_naming *naming = weights->config ? &folder_naming : &gguf_naming;
-    tr_builder b = tr_builder_start(&model->program, arena, weights, naming, err);
-    model->program.cache_types = cache_types;
-    tr_decoder decoder = tr_decoder_read(&b, found->name);
+    tr_naming naming = naming_of(weights, found);
+    tr_builder b = tr_builder_start(&model->program, arena, weights, &naming, err);
+    model->program.cache_types = from->cache_types;
+    model->could_see = found->encoder != NULL;
+    tr_decoder decoder = tr_decoder_read(&b, found->name, model->could_see);
+    if (!b.failed && !build_encoder(&model->encoder, arena, from, found, &decoder, err))
+        return false;
+    decoder.deep_layers = TR_MAX(model->encoder.feature_count, 1) - 1;
+
     model->architecture = found->name;
     model->layers = decoder.layers;
     model->trained_context_tokens = decoder.context_tokens;
-    tr_value logits = b.failed ? 0 : found->forward(&b, &decoder);
-    return tr_builder_finish(&b, logits) || TR_FAIL_IN(err, "%s", weights->path);
+    model->program.logits = b.failed ? 0 : found->forward(&b, &decoder);
+    return tr_builder_finish(&b) || TR_FAIL_IN(err, "%s", weights->path);
 }

@@ -20,11 +20,12 @@ static tr_value mixture(tr_builder *b, const tr_decoder *d, tr_value h) {
                                      TR_MAX_EXPERTS_USED);
     uint32_t width = tr_setting_count(s, "expert_feed_forward_length", "moe_intermediate_size",
                                       TR_REQUIRED, TR_MAX_WIDTH);
-    bool normalise = tr_setting_flag(s, "expert_weights_norm", "norm_topk_prob",
-                                     b->weights->container == TR_CONTAINER_GGUF);
+    bool is_plain_folder = s->config && s->config == b->weights->config; /* VL always normalises */
+    bool normalise = tr_setting_flag(s, "expert_weights_norm",
+                                     is_plain_folder ? "norm_topk_prob" : NULL, !is_plain_folder);
 
     tr_value choices = tr_route(b, tr_linear(b, h, "ffn_gate_inp", count), used, normalise);
-    return tr_experts(b, h, choices, "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps", count, width);
+    return tr_experts(b, h, choices, count, width);
 }
 
 tr_value tr_forward_qwen3(tr_builder *b, const tr_decoder *d) {

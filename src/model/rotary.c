@@ -90,14 +90,19 @@ static void apply_scaling(tr_rotation *r, scaling *s, uint32_t *context_tokens) 
     }
 }
 
+/* Where a configuration has both, transformers takes the older name. */
+static tr_settings rope_settings(const tr_settings *settings) {
+    tr_settings rope = *settings;
+    rope.section = tr_setting(settings, NULL, "rope_scaling");
+    if (!rope.section)
+        rope.section = tr_setting(settings, NULL, "rope_parameters");
+    return rope;
+}
+
 tr_rotation tr_rotation_read(const tr_settings *settings, uint32_t head_size,
                              uint32_t *context_tokens) {
     tr_builder *b = settings->builder;
-    scaling s = {.settings = *settings};
-    /* Where a configuration has both, transformers takes the older name. */
-    s.settings.section = tr_setting(settings, NULL, "rope_scaling");
-    if (!s.settings.section)
-        s.settings.section = tr_setting(settings, NULL, "rope_parameters");
+    scaling s = {.settings = rope_settings(settings)};
     s.base = tr_setting_real(&s.settings, "rope.freq_base", "rope_theta", 10000);
 
     uint32_t size = tr_setting_count(settings, "rope.dimension_count", NULL, head_size, head_size);
@@ -121,4 +126,13 @@ tr_rotation tr_rotation_read(const tr_settings *settings, uint32_t head_size,
             tr_builder_fail(b, TARE_ERROR_FORMAT,
                             "its rotary settings or rope_freqs give an impossible frequency");
     return r;
+}
+
+void tr_rotation_interleave(tr_rotation *r, const tr_settings *settings) {
+    tr_settings rope = rope_settings(settings);
+    double sections[3] = {24, 20, 20}; /* pairs for each axis; time also takes any left over */
+    for (size_t axis = 0; axis < 3; axis++)
+        tr_setting_item(&rope, "rope.dimension_sections", "mrope_section", axis, &sections[axis]);
+    for (uint32_t i = 0; i < r->pairs; i++)
+        r->axes[i] = (uint8_t)(i < 3 * sections[i % 3] ? i % 3 : 0);
 }

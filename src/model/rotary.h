@@ -4,14 +4,11 @@
 
 #include "model/settings.h"
 
-typedef struct tr_rotation {
-    uint32_t pairs;
-    float magnitude; /* scales both cosine and sine */
-    float frequencies[TR_MAX_HEAD_SIZE / 2];
-} tr_rotation;
-
 /* May raise `context_tokens` to what the scaling reaches. */
 tr_rotation tr_rotation_read(const tr_settings *settings, uint32_t head_size,
                              uint32_t *context_tokens);
+
+/* Interleaved M-RoPE: the pairs take turns to follow time, an image's rows and its columns. */
+void tr_rotation_interleave(tr_rotation *rotation, const tr_settings *settings);
 
 #endif

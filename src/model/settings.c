@@ -25,7 +25,7 @@ static const tr_json *look_up(const tr_settings *s, const full_key *key) {
     if (!weights->config)
         return tr_weights_value(weights, key->text);
     const tr_json *value = tr_json_get(s->section, key->text);
-    return value ? value : tr_json_get(weights->config, key->text);
+    return value ? value : tr_json_get(s->config, key->text);
 }
 
 const tr_json *tr_setting(const tr_settings *s, const char *gguf_key, const char *config_key) {
@@ -63,6 +63,22 @@ double tr_setting_real(const tr_settings *s, const char *gguf_key, const char *c
     tr_builder_fail(s->builder, TARE_ERROR_FORMAT, "the setting %s must be finite and above zero",
                     key.text);
     return 1;
+}
+
+void tr_setting_item(const tr_settings *s, const char *gguf_key, const char *config_key,
+                     size_t index, double *number) {
+    full_key key = spell(s, gguf_key, config_key);
+    const tr_json *list = look_up(s, &key);
+    const tr_gguf_array *stored = tr_weights_array(s->builder->weights, key.text);
+    tr_json item = {0};
+    if (stored && index < stored->count)
+        for (tr_gguf_array rest = *stored; stored->count - rest.count <= index;)
+            item = tr_gguf_array_next(&rest);
+    else if (!stored && tr_json_is(list, TR_JSON_ARRAY) && index < list->count)
+        item = list->items[index];
+    if (list && !tr_json_number(&item, number))
+        tr_builder_fail(s->builder, TARE_ERROR_FORMAT,
+                        "the setting %s must be a list of more than %zu numbers", key.text, index);
 }
 
 bool tr_setting_flag(const tr_settings *s, const char *gguf_key, const char *config_key,

@@ -8,7 +8,8 @@
 typedef struct tr_settings {
     tr_builder *builder;
     const char *architecture; /* the prefix of the GGUF keys */
-    const tr_json *section;   /* an object of config.json to look in before its top level */
+    const tr_json *config;    /* config.json, or its part for this half of a model */
+    const tr_json *section;   /* an object of that to look in first */
 } tr_settings;
 
 /* Either name may be NULL, for a setting that only the other container has. */
@@ -23,6 +24,10 @@ uint32_t tr_setting_count(const tr_settings *s, const char *gguf_key, const char
 /* A finite number above zero. */
 double tr_setting_real(const tr_settings *s, const char *gguf_key, const char *config_key,
                        double fallback);
+
+/* One of a list of numbers. Leaves `number` alone if there is no list. */
+void tr_setting_item(const tr_settings *s, const char *gguf_key, const char *config_key,
+                     size_t index, double *number);
 
 bool tr_setting_flag(const tr_settings *s, const char *gguf_key, const char *config_key,
                      bool fallback);

@@ -34,7 +34,8 @@ static tr_value add_value(tr_builder *b, uint32_t width) {
     p->values = grow(b, p->values, &b->value_capacity, p->value_count + 1, sizeof *p->values);
     if (b->failed)
         return 0;
-    p->values[p->value_count] = (tr_value_info){.width = width, .in_head = p->body_ops > 0};
+    p->values[p->value_count] =
+        (tr_value_info){.width = width, .joined = 1, .in_head = p->body_ops > 0};
     return (tr_value)p->value_count++;
 }
 
@@ -43,9 +44,25 @@ static tr_value emit(tr_builder *b, tr_op op, uint32_t width) {
     tr_program *p = b->program;
     op.out = width ? add_value(b, width) : 0;
     p->ops = grow(b, p->ops, &b->op_capacity, p->op_count + 1, sizeof op);
-    if (!b->failed)
-        p->ops[p->op_count++] = op;
+    if (b->failed)
+        return 0;
+    p->ops[p->op_count++] = op;
+    if (op.out)
+        p->values[op.out].joined = p->values[op.in[0]].joined;
     return op.out;
+}
+
+tr_value tr_input(tr_builder *b, uint32_t width) {
+    tr_value value = add_value(b, width);
+    if (value)
+        b->program->values[value].is_input = true;
+    return value;
+}
+
+tr_value tr_result(tr_builder *b, tr_value x) {
+    if (!b->failed)
+        b->program->values[x].is_result = true;
+    return x;
 }
 
 tr_builder tr_builder_start(tr_program *program, tr_arena *arena, const tr_weights *weights,
@@ -54,17 +71,24 @@ tr_builder tr_builder_start(tr_program *program, tr_arena *arena, const tr_weigh
     *program = (tr_program){.value_count = 1, .weight_count = 1};
     b.used = TR_NEW(arena, bool, weights->tensor_count, err);
     b.failed = !b.used;
-    program->rows = add_value(&b, sizeof(tr_row) / sizeof(float));
-    program->picks = add_value(&b, 1);
+    program->rows = tr_input(&b, sizeof(tr_row) / sizeof(float));
     return b;
 }
 
-bool tr_builder_finish(tr_builder *b, tr_value logits) {
-    b->program->logits = logits;
+static bool needs_using(const tr_naming *naming, tr_text name) {
+    if (naming->shared_prefix &&
+        tr_text_starts_with(name, tr_text_of(naming->shared_prefix)) != naming->owns_prefix)
+        return false;
+    /* Old checkpoints store the rotary frequencies, which follow from the configuration. */
+    return !tr_text_ends_with(name, tr_text_of("rotary_emb.inv_freq"));
+}
+
+bool tr_builder_finish(tr_builder *b) {
+    if (!b->program->body_ops)
+        b->program->body_ops = b->program->op_count;
     for (size_t i = 0; !b->failed && i < b->weights->tensor_count; i++) {
         tr_text name = b->weights->tensors[i].name;
-        /* Old checkpoints store the rotary frequencies, which follow from the configuration. */
-        if (!b->used[i] && !tr_text_ends_with(name, tr_text_of("rotary_emb.inv_freq")))
+        if (!b->used[i] && needs_using(b->naming, name))
             tr_builder_fail(b, TARE_ERROR_UNSUPPORTED,
                             "it has a tensor, %.*s, that is no part of this architecture",
                             TR_QUOTE(name));
@@ -74,16 +98,38 @@ bool tr_builder_finish(tr_builder *b, tr_value logits) {
 
 tr_value tr_embed(tr_builder *b, const char *name, uint32_t width) {
     tr_program *p = b->program;
-    p->embeddings = add_value(b, width);
+    p->embeddings = tr_input(b, width);
     tr_op op = {.kind = TR_OP_EMBED, .in = {p->rows, p->embeddings}};
     op.weights[0] = tr_bind_weight(b, name, 0, width);
     return emit(b, op, width);
 }
 
+tr_value tr_inject(tr_builder *b, tr_value x, uint32_t part, uint32_t parts) {
+    tr_program *p = b->program;
+    if (!p->deep_embeddings)
+        p->deep_embeddings = tr_input(b, parts * width_of(b, x));
+    tr_op op = {.kind = TR_OP_INJECT, .in = {p->rows, x, p->deep_embeddings}, .part = part};
+    return emit(b, op, width_of(b, x));
+}
+
+tr_value tr_interpolate(tr_builder *b, tr_value places, const char *name, uint32_t grid_side,
+                        uint32_t width) {
+    tr_op op = {.kind = TR_OP_INTERPOLATE, .in = {places}, .grid_side = grid_side};
+    op.weights[0] = tr_bind_weight(b, name, grid_side * grid_side, width);
+    return emit(b, op, width);
+}
+
+tr_value tr_join(tr_builder *b, tr_value x, uint32_t rows) {
+    tr_value joined = emit(b, (tr_op){.kind = TR_OP_JOIN, .in = {x}}, rows * width_of(b, x));
+    if (joined)
+        b->program->values[joined].joined *= rows;
+    return joined;
+}
+
 tr_value tr_pick(tr_builder *b, tr_value x) {
     tr_program *p = b->program;
-    if (!p->body_ops)
-        p->body_ops = p->op_count;
+    p->picks = tr_input(b, 1);
+    p->body_ops = p->op_count;
     return emit(b, (tr_op){.kind = TR_OP_PICK, .in = {p->picks, x}}, width_of(b, x));
 }
 
@@ -98,15 +144,43 @@ tr_value tr_rms_norm(tr_builder *b, tr_value x, const char *name, float epsilon)
     return tr_head_norm(b, x, name, width_of(b, x), epsilon);
 }
 
+tr_value tr_layer_norm(tr_builder *b, tr_value x, const char *name, float epsilon) {
+    tr_op op = {.kind = TR_OP_LAYER_NORM, .in = {x}, .epsilon = epsilon};
+    op.weights[0] = tr_bind_weight(b, name, 1, width_of(b, x));
+    op.weights[1] = tr_bind_bias(b, name, width_of(b, x));
+    return emit(b, op, width_of(b, x));
+}
+
 tr_value tr_add(tr_builder *b, tr_value x, tr_value y) {
     return emit(b, (tr_op){.kind = TR_OP_ADD, .in = {x, y}}, width_of(b, x));
 }
 
+tr_value tr_product(tr_builder *b, tr_value x, tr_weight weight, tr_weight bias) {
+    tr_op op = {.kind = TR_OP_LINEAR, .in = {x}, .weights = {weight, bias}};
+    return emit(b, op, rows_of(b, weight));
+}
+
 tr_value tr_linear(tr_builder *b, tr_value x, const char *name, uint32_t width) {
-    tr_op op = {.kind = TR_OP_LINEAR, .in = {x}};
-    op.weights[0] = tr_bind_weight(b, name, width, width_of(b, x));
-    op.weights[1] = tr_bind_bias(b, name, rows_of(b, op.weights[0]));
-    return emit(b, op, rows_of(b, op.weights[0]));
+    tr_weight weight = tr_bind_weight(b, name, width, width_of(b, x));
+    return tr_product(b, x, weight, tr_bind_bias(b, name, rows_of(b, weight)));
+}
+
+tr_value tr_activated(tr_builder *b, tr_value x, const char *name, uint32_t width,
+                      tr_activation activation) {
+    tr_value out = tr_linear(b, x, name, width);
+    if (out)
+        b->program->ops[b->program->op_count - 1].activation = activation;
+    return out;
+}
+
+void tr_linear_parts(tr_builder *b, tr_value x, const char *name, uint32_t width, uint32_t count,
+                     tr_value *parts) {
+    tr_weight weight = tr_bind_weight(b, name, count * width, width_of(b, x));
+    tr_weight bias = tr_bind_bias(b, name, count * width);
+    for (uint32_t i = 0; i < count; i++) {
+        tr_weight rows = tr_bind_part(b, weight, i, count);
+        parts[i] = tr_product(b, x, rows, tr_bind_part(b, bias, i, count));
+    }
 }
 
 tr_value tr_gated(tr_builder *b, tr_value x, const char *gate, const char *up, uint32_t width) {
@@ -116,16 +190,15 @@ tr_value tr_gated(tr_builder *b, tr_value x, const char *gate, const char *up, u
     return emit(b, op, width);
 }
 
-tr_value tr_angles(tr_builder *b, const float *frequencies, uint32_t pairs, float magnitude) {
+tr_value tr_angles(tr_builder *b, const tr_rotation *rotation) {
     tr_program *p = b->program;
-    uint32_t first = (uint32_t)p->constant_count;
-    p->constants = grow(b, p->constants, &b->constant_capacity, first + pairs, sizeof(float));
-    if (b->failed)
-        return 0;
-    memcpy(p->constants + first, frequencies, pairs * sizeof(float));
-    p->constant_count += pairs;
-    return emit(b, (tr_op){.kind = TR_OP_ANGLES, .in = {p->rows}, .angles = {first, magnitude}},
-                2 * pairs);
+    uint32_t first = (uint32_t)p->constant_count, pairs = rotation->pairs;
+    p->constants = grow(b, p->constants, &b->constant_capacity, first + 2 * pairs, sizeof(float));
+    for (uint32_t i = 0; !b->failed && i < 2 * pairs; i++)
+        p->constants[p->constant_count++] =
+            i < pairs ? rotation->frequencies[i] : (float)rotation->axes[i - pairs];
+    tr_op op = {.kind = TR_OP_ANGLES, .in = {p->rows}, .angles = {first, rotation->magnitude}};
+    return emit(b, op, 2 * pairs);
 }
 
 tr_value tr_rotary(tr_builder *b, tr_value x, tr_value angles, uint32_t head_size, bool adjacent) {
@@ -152,6 +225,15 @@ tr_value tr_attention(tr_builder *b, tr_value queries, tr_cache_layer cache) {
     return emit(b, op, width_of(b, queries));
 }
 
+tr_value tr_passing_attention(tr_builder *b, tr_value queries, tr_value keys, tr_value values,
+                              uint32_t head_size) {
+    uint64_t page_bytes = b->program->page_bytes;
+    b->program->page_bytes = 0;
+    tr_cache_layer cache = tr_store(b, keys, values, head_size);
+    b->program->page_bytes = TR_MAX(b->program->page_bytes, page_bytes);
+    return tr_attention(b, queries, cache);
+}
+
 tr_value tr_route(tr_builder *b, tr_value scores, uint32_t used, bool normalise) {
     uint32_t count = width_of(b, scores);
     if (used > count)
@@ -161,13 +243,11 @@ tr_value tr_route(tr_builder *b, tr_value scores, uint32_t used, bool normalise)
     return emit(b, op, used * (uint32_t)(sizeof(tr_choice) / sizeof(float)));
 }
 
-tr_value tr_experts(tr_builder *b, tr_value x, tr_value choices, const char *gate, const char *up,
-                    const char *down, uint32_t count, uint32_t hidden_width) {
+tr_value tr_experts(tr_builder *b, tr_value x, tr_value choices, uint32_t count,
+                    uint32_t hidden_width) {
     uint32_t width = width_of(b, x);
     uint32_t used = width_of(b, choices) / (uint32_t)(sizeof(tr_choice) / sizeof(float));
     tr_op op = {.kind = TR_OP_EXPERTS, .in = {x, choices}, .experts = {count, used, false}};
-    op.weights[0] = tr_bind_experts(b, gate, count, hidden_width, width);
-    op.weights[1] = tr_bind_experts(b, up, count, hidden_width, width);
-    op.weights[2] = tr_bind_experts(b, down, count, width, hidden_width);
+    tr_bind_experts(b, count, width, hidden_width, op.weights);
     return emit(b, op, width);
 }

@@ -13,14 +13,19 @@
 
 typedef struct tr_alias {
     const char *name;
-    const char *alias; /* a '#' stands for an expert's number */
+    const char *alias; /* a '#' stands for an expert's number; a leading '/' leaves out the root */
 } tr_alias;
 
 /* How one kind of container spells those names. */
 typedef struct tr_naming {
+    const char *root;         /* before every name */
     const char *layer_prefix; /* followed by the layer's number and a dot */
     const tr_alias *aliases;
     size_t alias_count;
+    /* Where two programs share the files: the tensors under this prefix are the other's, or with
+     * `owns_prefix` all the rest are. */
+    const char *shared_prefix;
+    bool owns_prefix;
 } tr_naming;
 
 #define TR_NO_LAYER (-1)
@@ -41,7 +46,7 @@ tr_builder tr_builder_start(tr_program *program, tr_arena *arena, const tr_weigh
                             const tr_naming *naming, tare_error *err);
 
 /* Also fails if the files hold a tensor that nothing used: the model would be another one. */
-bool tr_builder_finish(tr_builder *b, tr_value logits);
+bool tr_builder_finish(tr_builder *b);
 
 /* Records an error, unless there already is one. */
 void tr_builder_fail(tr_builder *b, tare_status status, const char *format, ...) TR_PRINTF(3, 4);
@@ -55,16 +60,33 @@ const tr_tensor *tr_find_tensor(tr_builder *b, const char *name);
 tr_weight tr_bind_weight(tr_builder *b, const char *name, uint32_t rows, uint32_t columns);
 tr_weight tr_bind_bias(tr_builder *b, const char *name, uint32_t columns);
 
-/* Adds a weight for each expert, from one stacked tensor or from one tensor each. */
-tr_weight tr_bind_experts(tr_builder *b, const char *name, uint32_t count, uint32_t rows,
-                          uint32_t columns);
+/* Adds a convolution's kernel, NAME with `suffix`, as a matrix with a row for each output. */
+tr_weight tr_bind_kernel(tr_builder *b, const char *name, const char *suffix, uint32_t rows,
+                         uint32_t columns);
+
+/* Adds a run each of gates, ups and downs, however the files stack them. */
+void tr_bind_experts(tr_builder *b, uint32_t count, uint32_t width, uint32_t hidden_width,
+                     tr_weight first[3]);
+
+/* Adds part `index` of `count` of a matrix's rows, or of a vector. Accepts 0. */
+tr_weight tr_bind_part(tr_builder *b, tr_weight whole, uint32_t index, uint32_t count);
 
 /* Decodes a small vector, for use while building. */
 void tr_read_vector(tr_builder *b, const char *name, float *out, uint32_t count);
 
 /* ---- Operations ---- */
 
+/* A value that is written before a run, and one that is kept to be read after it. */
+tr_value tr_input(tr_builder *b, uint32_t width);
+tr_value tr_result(tr_builder *b, tr_value x);
+
 tr_value tr_embed(tr_builder *b, const char *name, uint32_t width);
+
+/* Adds part `part` of `parts` of the deep embeddings, to the rows that have them. */
+tr_value tr_inject(tr_builder *b, tr_value x, uint32_t part, uint32_t parts);
+tr_value tr_interpolate(tr_builder *b, tr_value places, const char *name, uint32_t grid_side,
+                        uint32_t width);
+tr_value tr_join(tr_builder *b, tr_value x, uint32_t rows);
 
 /* Ends the body: from here on, only the rows that want logits. */
 tr_value tr_pick(tr_builder *b, tr_value x);
@@ -72,19 +94,38 @@ tr_value tr_pick(tr_builder *b, tr_value x);
 tr_value tr_rms_norm(tr_builder *b, tr_value x, const char *name, float epsilon);
 tr_value tr_head_norm(tr_builder *b, tr_value x, const char *name, uint32_t head_size,
                       float epsilon);
+tr_value tr_layer_norm(tr_builder *b, tr_value x, const char *name, float epsilon);
 tr_value tr_add(tr_builder *b, tr_value x, tr_value y);
 tr_value tr_linear(tr_builder *b, tr_value x, const char *name, uint32_t width);
+tr_value tr_activated(tr_builder *b, tr_value x, const char *name, uint32_t width,
+                      tr_activation activation);
+tr_value tr_product(tr_builder *b, tr_value x, tr_weight weight, tr_weight bias);
+
+/* A layer whose rows are `count` layers of `width` each. */
+void tr_linear_parts(tr_builder *b, tr_value x, const char *name, uint32_t width, uint32_t count,
+                     tr_value *parts);
 tr_value tr_gated(tr_builder *b, tr_value x, const char *gate, const char *up, uint32_t width);
 
-tr_value tr_angles(tr_builder *b, const float *frequencies, uint32_t pairs, float magnitude);
+typedef struct tr_rotation {
+    uint32_t pairs;
+    float magnitude; /* scales both cosine and sine */
+    float frequencies[TR_MAX_HEAD_SIZE / 2];
+    uint8_t axes[TR_MAX_HEAD_SIZE / 2]; /* which of a row's positions turns each pair */
+} tr_rotation;
+
+tr_value tr_angles(tr_builder *b, const tr_rotation *rotation);
 tr_value tr_rotary(tr_builder *b, tr_value x, tr_value angles, uint32_t head_size, bool adjacent);
 
 /* Gives a layer room in the cache, and writes to it. */
 tr_cache_layer tr_store(tr_builder *b, tr_value keys, tr_value values, uint32_t head_size);
 tr_value tr_attention(tr_builder *b, tr_value queries, tr_cache_layer cache);
 
+/* For a program that remembers nothing between runs: every layer uses the same room. */
+tr_value tr_passing_attention(tr_builder *b, tr_value queries, tr_value keys, tr_value values,
+                              uint32_t head_size);
+
 tr_value tr_route(tr_builder *b, tr_value scores, uint32_t used, bool normalise);
-tr_value tr_experts(tr_builder *b, tr_value x, tr_value choices, const char *gate, const char *up,
-                    const char *down, uint32_t count, uint32_t hidden_width);
+tr_value tr_experts(tr_builder *b, tr_value x, tr_value choices, uint32_t count,
+                    uint32_t hidden_width);
 
 #endif

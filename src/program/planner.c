@@ -27,6 +27,9 @@ static void find_last_uses(planner *p) {
         for (int k = 0; k < TR_OP_INPUTS; k++)
             p->last_use[op->in[k]] = op->kind == TR_OP_PICK ? FOREVER : i; /* the head reruns */
     }
+    for (size_t value = 1; value < program->value_count; value++)
+        if (program->values[value].is_result)
+            p->last_use[value] = FOREVER;
 }
 
 /* Takes the first gap that is large enough. */
@@ -62,9 +65,9 @@ bool tr_program_plan(tr_program *program, uint32_t max_rows, uint32_t max_head_r
               (p.live = TR_NEW(&arena, tr_value, program->value_count, err));
     if (ok) {
         find_last_uses(&p);
-        place(&p, program->rows);
-        place(&p, program->picks);
-        place(&p, program->embeddings);
+        for (tr_value value = 1; value < program->value_count; value++)
+            if (program->values[value].is_input)
+                place(&p, value);
         for (size_t i = 0; i < program->op_count; i++) {
             if (program->ops[i].out)
                 place(&p, program->ops[i].out);

@@ -2,7 +2,8 @@
  *
  * It holds offsets and indices, never addresses, and no row counts. So one program serves the
  * planner and every back end, for any step. It has two stages. The body runs once over all the rows
- * of a step. The head runs over those that want logits, a few at a time. */
+ * of a step. The head runs over those that want logits, a few at a time. An encoder has only a
+ * body, whose rows are the patches of an image. */
 #ifndef TR_PROGRAM_PROGRAM_H
 #define TR_PROGRAM_PROGRAM_H
 
@@ -16,7 +17,10 @@ typedef uint32_t tr_weight;
  * its stage. */
 typedef struct tr_value_info {
     uint32_t width;
+    uint32_t joined; /* how many rows of the stage make one of its own; mostly 1 */
     bool in_head;
+    bool is_input;   /* written before a run */
+    bool is_result;  /* read after it */
     uint64_t offset; /* in scratch; set by the planner */
 } tr_value_info;
 
@@ -26,6 +30,7 @@ typedef struct tr_weight_info {
     uint32_t file;
     tr_type type;
     uint32_t rows, columns;
+    uint32_t column_stride; /* if it lies transposed, the items from a column to the next; or 0 */
 } tr_weight_info;
 
 /* Names something that a back end holds. 0 is none. */
@@ -34,11 +39,14 @@ typedef uint64_t tr_handle;
 /* One row of the program's `rows` input. */
 typedef struct tr_row {
     tr_handle cache;
-    int32_t slot;  /* its place in the cache; it attends to slots up to and including this */
-    int32_t token; /* negative: take the row of the `embeddings` input */
+    int32_t slot;  /* its place in the cache */
+    int32_t seen;  /* it attends to the slots below this */
+    int32_t token; /* or one of the two below */
     int32_t position[3];
-    int32_t unused;
 } tr_row;
+
+#define TR_ROW_EMBEDDED (-1) /* take the row of the `embeddings` input */
+#define TR_ROW_DEEP (-2)     /* and of the `deep_embeddings` input too */
 
 /* A cache is a run of pages, each of which holds this many slots of every layer. The part in use is
  * thus a prefix. Within a layer's share of a page, the layout is the back end's. */
@@ -50,20 +58,26 @@ typedef struct tr_row {
 #define TR_MAX_EXPERTS_USED 64
 
 typedef enum tr_op_kind {
-    TR_OP_EMBED,     /* rows, embeddings: each token's row of weight 0 */
-    TR_OP_PICK,      /* picks, x: the rows of x that the head runs on */
-    TR_OP_RMS_NORM,  /* x: each run as long as weight 0, normalised and scaled by it */
-    TR_OP_ADD,       /* x, y */
-    TR_OP_LINEAR,    /* x: weight 0 times x, plus weight 1 if there is one */
-    TR_OP_GATED,     /* x: silu(weight 0 times x) * (weight 1 times x) */
-    TR_OP_ANGLES,    /* rows: the cosine of each rotary pair, then the sines */
-    TR_OP_ROTARY,    /* x, angles: each head rotated */
-    TR_OP_STORE,     /* rows, keys, values: written to the rows' slots; no result */
-    TR_OP_ATTENTION, /* rows, queries: causal attention over the rows' caches */
-    TR_OP_ROUTE,     /* scores: a tr_choice for each expert used, in the experts' order */
-    TR_OP_EXPERTS,   /* x, choices: the weighted sum of the chosen gated feed-forwards */
+    TR_OP_EMBED,       /* rows, embeddings: each token's row of weight 0 */
+    TR_OP_PICK,        /* picks, x: the rows of x that the head runs on */
+    TR_OP_RMS_NORM,    /* x: each run as long as weight 0, normalised and scaled by it */
+    TR_OP_ADD,         /* x, y */
+    TR_OP_LINEAR,      /* x: weight 0 times x, plus weight 1 if there is one, then activated */
+    TR_OP_GATED,       /* x: silu(weight 0 times x) * (weight 1 times x) */
+    TR_OP_ANGLES,      /* rows: the cosine of each rotary pair, then the sines */
+    TR_OP_ROTARY,      /* x, angles: each head rotated */
+    TR_OP_STORE,       /* rows, keys, values: written to the rows' slots; no result */
+    TR_OP_ATTENTION,   /* rows, queries: attention over the rows' caches */
+    TR_OP_ROUTE,       /* scores: a tr_choice for each expert used, in the experts' order */
+    TR_OP_EXPERTS,     /* x, choices: the weighted sum of the chosen gated feed-forwards */
+    TR_OP_LAYER_NORM,  /* x: centred, normalised, scaled by weight 0 and moved by weight 1 */
+    TR_OP_INTERPOLATE, /* places (y, x): weight 0 as a square grid of rows, sampled bilinearly */
+    TR_OP_JOIN,        /* x: consecutive rows laid end to end */
+    TR_OP_INJECT,      /* rows, x, deep embeddings: x, plus one part of those in each TR_ROW_DEEP */
     TR_OP_KIND_COUNT
 } tr_op_kind;
+
+typedef enum tr_activation { TR_IDENTITY, TR_GELU, TR_GELU_TANH } tr_activation;
 
 typedef struct tr_choice {
     uint32_t expert;
@@ -84,8 +98,10 @@ typedef struct tr_op {
     tr_weight weights[3]; /* for experts, the first of a run each of gates, ups and downs */
     union {
         float epsilon;
+        tr_activation activation;
+        uint32_t grid_side, part;
         struct {
-            uint32_t frequencies; /* index into the constants */
+            uint32_t frequencies; /* index into the constants; each pair's axis follows them */
             float magnitude;
         } angles;
         struct {
@@ -114,8 +130,8 @@ typedef struct tr_program {
     size_t op_count, value_count, weight_count, constant_count;
     size_t body_ops; /* the rest are the head */
 
-    tr_value rows, embeddings; /* the body's inputs */
-    tr_value picks;            /* the head's input: a row's index in the body, as an int32_t */
+    tr_value rows, embeddings, deep_embeddings; /* the body's inputs */
+    tr_value picks; /* the head's input: a row's index in the body, as an int32_t */
     tr_value logits;
     tr_cache_types cache_types;
     uint64_t page_bytes;
@@ -145,7 +161,8 @@ static inline size_t tr_weight_row_bytes(const tr_weight_info *weight) {
 
 /* The most rows that a value can have. */
 static inline size_t tr_value_rows(const tr_program *program, tr_value value) {
-    return program->values[value].in_head ? program->max_head_rows : program->max_rows;
+    const tr_value_info *info = &program->values[value];
+    return (info->in_head ? program->max_head_rows : program->max_rows) / info->joined;
 }
 
 #endif

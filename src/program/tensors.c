@@ -21,8 +21,13 @@ static full_name spell(const tr_builder *b, const char *name, uint32_t expert, c
         }
     }
     char layer[MAX_NAME_BYTES / 2] = "";
-    if (b->layer != TR_NO_LAYER)
-        snprintf(layer, sizeof layer, "%s%d.", b->naming->layer_prefix, b->layer);
+    if (name[0] == '/')
+        name++;
+    else if (b->layer == TR_NO_LAYER)
+        snprintf(layer, sizeof layer, "%s", b->naming->root);
+    else
+        snprintf(layer, sizeof layer, "%s%s%d.", b->naming->root, b->naming->layer_prefix,
+                 b->layer);
     const char *mark = strchr(name, '#');
     full_name full = {.per_expert = mark != NULL};
     if (mark)
@@ -56,47 +61,66 @@ static const char *format_shape(const uint64_t shape[TR_MAX_RANK], char out[SHAP
     return out;
 }
 
-static const tr_tensor *require(tr_builder *b, full_name name, uint32_t count, uint32_t rows,
-                                uint32_t columns) {
+/* A tensor of a type that can be computed on. */
+static const tr_tensor *require_any(tr_builder *b, full_name name) {
     const tr_tensor *tensor = find(b, name);
-    if (!tensor) {
+    if (!tensor)
         tr_builder_fail(b, TARE_ERROR_FORMAT, "the tensor %s is missing", name.text);
-        return NULL;
-    }
-    uint64_t wanted[TR_MAX_RANK] = {columns, rows, count, 1, 1};
-    if (!rows)
-        wanted[1] = TR_MAX(1, TR_MIN(tensor->shape[1], MAX_ROWS));
-    char found_text[SHAPE_TEXT_BYTES], wanted_text[SHAPE_TEXT_BYTES];
-    const tr_type_info *type = tr_type_info_of(tensor->type);
-    if (!type->decode)
+    else if (!tr_type_info_of(tensor->type)->decode)
         tr_builder_fail(b, TARE_ERROR_UNSUPPORTED,
                         "the tensor %s has the type %s, which tare cannot compute on", name.text,
-                        type->name);
-    if (memcmp(wanted, tensor->shape, sizeof wanted) != 0)
-        tr_builder_fail(b, TARE_ERROR_FORMAT, "the tensor %s has the shape %s; expected %s",
-                        name.text, format_shape(tensor->shape, found_text),
-                        format_shape(wanted, wanted_text));
+                        tr_type_info_of(tensor->type)->name);
     return b->failed ? NULL : tensor;
 }
 
-/* Adds each matrix of the tensor, and returns the first. */
-static tr_weight add_weights(tr_builder *b, const tr_tensor *tensor) {
-    tr_program *p = b->program;
+static void refuse_shape(tr_builder *b, const tr_tensor *tensor,
+                         const uint64_t wanted[TR_MAX_RANK]) {
+    char found_text[SHAPE_TEXT_BYTES], wanted_text[SHAPE_TEXT_BYTES];
+    tr_builder_fail(b, TARE_ERROR_FORMAT, "the tensor %.*s has the shape %s; expected %s",
+                    TR_QUOTE(tensor->name), format_shape(tensor->shape, found_text),
+                    format_shape(wanted, wanted_text));
+}
+
+static const tr_tensor *require(tr_builder *b, full_name name, uint32_t count, uint32_t rows,
+                                uint32_t columns) {
+    const tr_tensor *tensor = require_any(b, name);
     if (!tensor)
-        return 0;
-    size_t first = p->weight_count, count = tensor->shape[2];
-    tr_weight_info *weights =
-        tr_grow(b->arena, p->weights, &b->weight_capacity, first + count, sizeof *weights, b->err);
+        return NULL;
+    uint64_t wanted[TR_MAX_RANK] = {columns, rows, count, 1, 1};
+    if (!rows)
+        wanted[1] = TR_MAX(1, TR_MIN(tensor->shape[1], MAX_ROWS));
+    if (memcmp(wanted, tensor->shape, sizeof wanted) != 0)
+        refuse_shape(b, tensor, wanted);
+    return b->failed ? NULL : tensor;
+}
+
+/* Adds `count` matrices like the first, `step_bytes` apart, and returns the first. */
+static tr_weight add_run(tr_builder *b, tr_weight_info matrix, size_t count, uint64_t step_bytes) {
+    tr_program *p = b->program;
+    size_t first = p->weight_count;
+    tr_weight_info *weights = b->failed ? NULL
+                                        : tr_grow(b->arena, p->weights, &b->weight_capacity,
+                                                  first + count, sizeof *weights, b->err);
     if (!weights) {
         b->failed = true;
         return 0;
     }
     p->weights = weights;
-    for (size_t i = 0; i < count; i++)
-        weights[p->weight_count++] =
-            (tr_weight_info){tensor->offset + i * (tensor->bytes / count), tensor->file,
-                             tensor->type, (uint32_t)tensor->shape[1], (uint32_t)tensor->shape[0]};
+    for (size_t i = 0; i < count; i++, matrix.offset += step_bytes)
+        weights[p->weight_count++] = matrix;
     return (tr_weight)first;
+}
+
+static tr_weight_info matrix_at(const tr_tensor *tensor, uint64_t rows, uint64_t columns) {
+    return (tr_weight_info){tensor->offset, tensor->file,      tensor->type,
+                            (uint32_t)rows, (uint32_t)columns, 0};
+}
+
+/* Adds each matrix of the tensor. */
+static tr_weight add_weights(tr_builder *b, const tr_tensor *tensor) {
+    return tensor ? add_run(b, matrix_at(tensor, tensor->shape[1], tensor->shape[0]),
+                            tensor->shape[2], tensor->bytes / tensor->shape[2])
+                  : 0;
 }
 
 tr_weight tr_bind_weight(tr_builder *b, const char *name, uint32_t rows, uint32_t columns) {
@@ -108,8 +132,34 @@ tr_weight tr_bind_bias(tr_builder *b, const char *name, uint32_t columns) {
     return find(b, bias) ? add_weights(b, require(b, bias, 1, 1, columns)) : 0;
 }
 
-tr_weight tr_bind_experts(tr_builder *b, const char *name, uint32_t count, uint32_t rows,
-                          uint32_t columns) {
+tr_weight tr_bind_kernel(tr_builder *b, const char *name, const char *suffix, uint32_t rows,
+                         uint32_t columns) {
+    const tr_tensor *tensor = require_any(b, spell(b, name, 0, suffix));
+    if (!tensor)
+        return 0;
+    uint64_t values = 1;
+    for (uint32_t axis = 0; axis + 1 < tensor->rank; axis++)
+        values = tr_multiply(values, tensor->shape[axis]);
+    if (tensor->rank < 2 || values != columns || tensor->shape[tensor->rank - 1] != rows)
+        refuse_shape(b, tensor, (uint64_t[TR_MAX_RANK]){columns, rows, 1, 1, 1});
+    return add_run(b, matrix_at(tensor, rows, columns), 1, 0);
+}
+
+tr_weight tr_bind_part(tr_builder *b, tr_weight whole, uint32_t index, uint32_t count) {
+    if (!whole || b->failed)
+        return 0;
+    tr_weight_info part = b->program->weights[whole];
+    if (part.rows > 1)
+        part.rows /= count;
+    else if ((part.columns /= count) % tr_type_info_of(part.type)->block_weights)
+        tr_builder_fail(b, TARE_ERROR_UNSUPPORTED, "a quantised bias does not split into blocks");
+    part.offset += (uint64_t)index * part.rows * tr_weight_row_bytes(&part);
+    return add_run(b, part, 1, 0);
+}
+
+/* From one stacked tensor, or from one tensor each. */
+static tr_weight bind_each_expert(tr_builder *b, const char *name, uint32_t count, uint32_t rows,
+                                  uint32_t columns) {
     full_name stacked = spell(b, name, 0, ".weight");
     if (!stacked.per_expert)
         return add_weights(b, require(b, stacked, count, rows, columns));
@@ -123,6 +173,44 @@ tr_weight tr_bind_experts(tr_builder *b, const char *name, uint32_t count, uint3
                             expert.text);
     }
     return first;
+}
+
+/* Each expert's gate and up are halves of one matrix. Folders from before transformers 5 hold that,
+ * and the down, transposed. */
+static void bind_fused_experts(tr_builder *b, const tr_tensor *fused, uint32_t count,
+                               uint32_t width, uint32_t hidden, tr_weight first[3]) {
+    full_name fused_name = spell(b, "ffn_gate_up_exps", 0, "");
+    full_name down_name = spell(b, "ffn_fused_down_exps", 0, "");
+    const tr_tensor *down = require_any(b, down_name);
+    if (!down)
+        return;
+    bool turned = fused->shape[0] != width || down->shape[0] != hidden;
+    if (!require(b, fused_name, count, turned ? width : 2 * hidden, turned ? 2 * hidden : width) ||
+        !require(b, down_name, count, turned ? hidden : width, turned ? width : hidden))
+        return;
+    if (turned && (tr_type_info_of(fused->type)->block_weights > 1 ||
+                   tr_type_info_of(down->type)->block_weights > 1))
+        tr_builder_fail(b, TARE_ERROR_UNSUPPORTED, "its experts are quantised and transposed");
+
+    tr_weight_info half = matrix_at(fused, hidden, width), last = matrix_at(down, width, hidden);
+    half.column_stride = turned ? 2 * hidden : 0;
+    last.column_stride = turned ? width : 0;
+    first[0] = add_run(b, half, count, fused->bytes / count);
+    half.offset += turned ? tr_type_bytes(fused->type, hidden) : fused->bytes / count / 2;
+    first[1] = add_run(b, half, count, fused->bytes / count);
+    first[2] = add_run(b, last, count, down->bytes / count);
+}
+
+void tr_bind_experts(tr_builder *b, uint32_t count, uint32_t width, uint32_t hidden_width,
+                     tr_weight first[3]) {
+    const tr_tensor *fused = find(b, spell(b, "ffn_gate_up_exps", 0, ""));
+    if (fused) {
+        bind_fused_experts(b, fused, count, width, hidden_width, first);
+        return;
+    }
+    first[0] = bind_each_expert(b, "ffn_gate_exps", count, hidden_width, width);
+    first[1] = bind_each_expert(b, "ffn_up_exps", count, hidden_width, width);
+    first[2] = bind_each_expert(b, "ffn_down_exps", count, width, hidden_width);
 }
 
 void tr_read_vector(tr_builder *b, const char *name, float *out, uint32_t count) {

@@ -228,7 +228,7 @@ static void wrong_rows_and_foreign_sessions_are_refused(void **state) {
     const tare_row wrong[] = {{.session = NULL},
                               {.session = r->session, .embedding = embedding},
                               {.session = foreign},
-                              {.session = r->session, .reserved = rows},
+                              {.session = r->session, .features = (float[1]){0}},
                               {.session = r->session, .position = (const int32_t[]){-1, -1, -1}}};
     for (size_t i = 0; i < TR_COUNT(wrong); i++) {
         rows[1] = wrong[i];
@@ -237,8 +237,8 @@ static void wrong_rows_and_foreign_sessions_are_refused(void **state) {
     REFUSED(tare_session_copy(foreign, r->session, err));
     REFUSED(tare_session_trim(r->session, -1, err));
     REFUSED(tare_complete(r->session, &(tare_token){0}, 0, NULL, NULL, err));
-    REFUSED(tare_chat(r->session, &(tare_message){.role = "user", .reserved = {NULL, rows}}, 1,
-                      NULL, NULL, err));
+    REFUSED(tare_chat(r->session, &(tare_message){.role = "user", .image_count = 1}, 1, NULL, NULL,
+                      err));
     finish(r);
 }
 

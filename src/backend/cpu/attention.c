@@ -50,7 +50,7 @@ typedef struct desk {
 _Static_assert(sizeof(desk) <= TR_THREAD_WORK_BYTES, "a thread's memory must hold its desk");
 
 static size_t slots_seen(const attention *a, size_t query) {
-    return (size_t)a->rows[query / a->group].slot + 1;
+    return (size_t)a->rows[query / a->group].seen;
 }
 
 static float *head_of(const attention *a, tr_value value, size_t key_head, size_t query) {

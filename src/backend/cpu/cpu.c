@@ -35,6 +35,10 @@ static const struct operation {
     [TR_OP_ATTENTION] = {tr_cpu_attention, tr_cpu_attention_work},
     [TR_OP_ROUTE] = {tr_cpu_rowwise, NULL},
     [TR_OP_EXPERTS] = {tr_cpu_experts, tr_cpu_experts_work},
+    [TR_OP_LAYER_NORM] = {tr_cpu_rowwise, NULL},
+    [TR_OP_INTERPOLATE] = {tr_cpu_rowwise, NULL},
+    [TR_OP_JOIN] = {tr_cpu_rowwise, NULL},
+    [TR_OP_INJECT] = {tr_cpu_rowwise, NULL},
 };
 
 /* Returns the size of a machine's memory, and if that is at `start`, points the machine into it. */
@@ -137,6 +141,7 @@ static bool run(tr_device *device, tr_handle loaded, const tr_run *request, tare
     while (op < end && !tr_machine_cancelled(m)) {
         tr_op_kind kind = op->kind;
         uint64_t start_ns = request->timed ? tr_clock_ns() : 0;
+        m->run.rows = request->rows / (op->out ? m->program->values[op->out].joined : 1);
         op += operations[kind].run(m, op, end);
         if (request->timed)
             atomic_fetch_add(&m->signals->op_ns[kind], tr_clock_ns() - start_ns);

@@ -96,15 +96,24 @@ typedef struct tr_byte_matrix {
     const void *next; /* the next codes; only a hint */
 } tr_byte_matrix;
 
+#define TR_GELU_SLOPE 1.5957691216f /* 2 * sqrt(2 / pi) */
+#define TR_GELU_CUBE (0.044715f * TR_GELU_SLOPE)
+
 typedef struct tr_kernels {
     tr_matmul_fn *matmul[TR_TYPE_COUNT];
     tr_input_format input_format[TR_TYPE_COUNT];
+
+    /* For floats that lie a column at a time. Its `row_bytes` lead from one column to the next. */
+    tr_matmul_fn *matmul_transposed;
 
     /* `count` is a multiple of the values that share a scale. */
     void (*quantise)(tr_input_format format, const float *values, size_t count, void *out);
 
     /* out = silu(gate) * up */
     void (*swiglu)(const float *gate, const float *up, size_t count, float *out);
+
+    /* GELU by its approximation with tanh, in place. */
+    void (*gelu_tanh)(float *values, size_t count);
 
     /* Saturates at the largest finite value. */
     void (*to_half)(const float *values, size_t count, uint16_t *out);

@@ -1,6 +1,6 @@
 /* Dense layers. A task is one band of a matrix times one group of tokens; a thread's consecutive
  * tasks keep the group and walk down the matrix. */
-#include <string.h>
+#include <math.h>
 
 #include "backend/cpu/matmul.h"
 
@@ -54,6 +54,13 @@ static tr_band find_band(const pass *p, size_t task, const tr_op **op) {
     return tr_band_at(weight_of(p->m->program, *op, 0), index, p->band_rows);
 }
 
+static void activate(const tr_machine *m, tr_activation activation, float *x, size_t count) {
+    if (activation == TR_GELU_TANH)
+        m->kernels->gelu_tanh(x, count);
+    for (size_t i = 0; activation == TR_GELU && i < count; i++)
+        x[i] *= 0.5f + 0.5f * erff(x[i] * 0.70710678f);
+}
+
 static void linear_task(void *context, size_t task, int thread) {
     const pass *p = context;
     const tr_machine *m = p->m;
@@ -79,6 +86,7 @@ static void linear_task(void *context, size_t task, int thread) {
         float *out = (float *)tr_machine_row(m, op->out, g.first + token) + band.first_row;
         for (size_t i = 0; i < band.rows; i++)
             out[i] = bench->out[0][token][i] + bias[i];
+        activate(m, op->activation, out, band.rows);
     }
 }
 

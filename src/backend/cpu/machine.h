@@ -24,7 +24,7 @@ typedef struct tr_machine {
     tr_pool *pool;
     int threads;
     tr_signals *signals;
-    tr_run run;
+    tr_run run; /* with the rows of the operation in hand */
 } tr_machine;
 
 /* Tasks test this, and skip their work once it is true. Later steps of the same operation must then

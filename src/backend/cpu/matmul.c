@@ -53,7 +53,9 @@ size_t tr_band_rows(const tr_machine *m, size_t total_rows) {
 }
 
 static const uint8_t *band_weights(const tr_machine *m, tr_band band) {
-    return tr_machine_weights(m, band.weight) + band.first_row * tr_weight_row_bytes(band.weight);
+    size_t items = band.weight->column_stride ? 1 : band.weight->columns;
+    return tr_machine_weights(m, band.weight) +
+           band.first_row * tr_type_bytes(band.weight->type, items);
 }
 
 void tr_band_multiply(const tr_machine *m, tr_bench *bench, int slot, size_t tokens, tr_band band,
@@ -68,5 +70,10 @@ void tr_band_multiply(const tr_machine *m, tr_bench *bench, int slot, size_t tok
                          .out = bench->out[slot],
                          .next = band_weights(m, next),
                          .panels = bench->panels};
-    m->kernels->matmul[job.type](&job);
+    if (band.weight->column_stride) {
+        job.row_bytes = tr_type_bytes(job.type, band.weight->column_stride);
+        m->kernels->matmul_transposed(&job);
+    } else {
+        m->kernels->matmul[job.type](&job);
+    }
 }

@@ -4,7 +4,7 @@
 #include "backend/cpu/kernels.h"
 #include "base/half.h"
 
-#define PARTIAL_SUMS 8 /* independent, so that a compiler may put them in one vector */
+#define PARTIAL_SUMS 8            /* independent, so that a compiler may put them in one vector */
 #define IN_EIGHT(i) ((i) / 2 % 2) /* which of its half part's two */
 
 /* The size that code 127 must stand for in one eight of a half part. */
@@ -101,6 +101,28 @@ static void matmul(const tr_matmul_job *job) {
     }
 }
 
+static void matmul_transposed(const tr_matmul_job *job) {
+    memset(job->out, 0, job->tokens * sizeof *job->out);
+    for (size_t column = 0; column < job->columns; column++) {
+        float weights[TR_JOB_ROWS];
+        tr_type_info_of(job->type)->decode(job->weights + column * job->row_bytes, weights,
+                                           job->rows);
+        for (size_t token = 0; token < job->tokens; token++) {
+            float input = ((const float *)job->inputs[token])[column];
+            for (size_t row = 0; row < job->rows; row++)
+                job->out[token][row] += weights[row] * input;
+        }
+    }
+}
+
+/* (1 + tanh(y)) / 2 is the logistic function of 2y, which does not cancel far below zero. */
+static void gelu_tanh(float *values, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        float x = values[i];
+        values[i] = x / (1 + expf(-x * (TR_GELU_SLOPE + TR_GELU_CUBE * (x * x))));
+    }
+}
+
 static void swiglu(const float *gate, const float *up, size_t count, float *out) {
     for (size_t i = 0; i < count; i++)
         out[i] = gate[i] / (1 + expf(-gate[i])) * up[i];
@@ -161,6 +183,8 @@ static uint32_t read_lines(const uint8_t *data, size_t size) {
 
 void tr_kernels_add_portable(tr_kernels *kernels) {
     *kernels = (tr_kernels){.quantise = quantise,
+                            .matmul_transposed = matmul_transposed,
+                            .gelu_tanh = gelu_tanh,
                             .swiglu = swiglu,
                             .to_half = to_half,
                             .expand = expand,

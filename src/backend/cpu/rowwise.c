@@ -25,14 +25,15 @@ static void pick(const tr_machine *m, const tr_op *op, size_t row, float *restri
            tr_machine_width(m, op->out) * sizeof(float));
 }
 
-static float mean_square(const float *x, size_t count) {
+/* The mean of the values, or with a `power` of 2 of their squares. */
+static inline float mean_power(const float *x, size_t count, int power) {
     float sums[PARTIAL_SUMS] = {0}, total = 0;
     size_t at = 0;
     for (; at + PARTIAL_SUMS <= count; at += PARTIAL_SUMS)
         for (size_t i = 0; i < PARTIAL_SUMS; i++)
-            sums[i] += x[at + i] * x[at + i];
+            sums[i] += power == 2 ? x[at + i] * x[at + i] : x[at + i];
     for (; at < count; at++)
-        total += x[at] * x[at];
+        total += power == 2 ? x[at] * x[at] : x[at];
     for (size_t i = 0; i < PARTIAL_SUMS; i++)
         total += sums[i];
     return total / (float)count;
@@ -46,10 +47,65 @@ static void rms_norm(const tr_machine *m, const tr_op *op, size_t row, float *re
     for (size_t at = size; at < width; at += size)
         memcpy(out + at, out, size * sizeof(float));
     for (size_t at = 0; at < width; at += size) {
-        float scale = 1 / sqrtf(mean_square(x + at, size) + op->epsilon);
+        float scale = 1 / sqrtf(mean_power(x + at, size, 2) + op->epsilon);
         for (size_t i = at; i < at + size; i++)
             out[i] *= x[i] * scale;
     }
+}
+
+/* Adds `factor` times a row of weights, of any type. */
+static void add_weights(const tr_machine *m, tr_weight weight, size_t row, float factor,
+                        float *restrict out) {
+    const tr_weight_info *info = &m->program->weights[weight];
+    const uint8_t *from = tr_machine_weights(m, info) + row * tr_weight_row_bytes(info);
+    for (size_t at = 0; at < info->columns; at += TR_BLOCK) {
+        float values[TR_BLOCK];
+        size_t count = TR_MIN(info->columns - at, TR_BLOCK);
+        tr_type_info_of(info->type)->decode(from + tr_type_bytes(info->type, at), values, count);
+        for (size_t i = 0; i < count; i++)
+            out[at + i] += factor * values[i];
+    }
+}
+
+static void layer_norm(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    const tr_weight_info *gains = &m->program->weights[op->weights[0]];
+    const float *x = tr_machine_row(m, op->in[0], row);
+    size_t width = gains->columns;
+    float mean = mean_power(x, width, 1);
+    for (size_t i = 0; i < width; i++)
+        out[i] = x[i] - mean;
+    float scale = 1 / sqrtf(mean_power(out, width, 2) + op->epsilon);
+    tr_type_info_of(gains->type)->decode(tr_machine_weights(m, gains), out, width);
+    for (size_t i = 0; i < width; i++)
+        out[i] *= (x[i] - mean) * scale;
+    if (op->weights[1])
+        add_weights(m, op->weights[1], 0, 1, out);
+}
+
+static void interpolate(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    const float *place = tr_machine_row(m, op->in[0], row);
+    size_t side = op->grid_side, top = (size_t)place[0], left = (size_t)place[1];
+    float down = place[0] - (float)top, across = place[1] - (float)left;
+    memset(out, 0, tr_machine_width(m, op->out) * sizeof(float));
+    for (size_t y = 0; y < 2; y++)
+        for (size_t x = 0; x < 2; x++)
+            add_weights(m, op->weights[0],
+                        TR_MIN(top + y, side - 1) * side + TR_MIN(left + x, side - 1),
+                        (y ? down : 1 - down) * (x ? across : 1 - across), out);
+}
+
+static void join(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    size_t width = tr_machine_width(m, op->out);
+    memcpy(out, (const float *)tr_machine_row(m, op->in[0], 0) + row * width, width * sizeof *out);
+}
+
+static void inject(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    size_t width = tr_machine_width(m, op->out);
+    const float *deep = (const float *)tr_machine_row(m, op->in[2], row) + op->part * width;
+    memcpy(out, tr_machine_row(m, op->in[1], row), width * sizeof *out);
+    if (((const tr_row *)tr_machine_row(m, op->in[0], row))->token == TR_ROW_DEEP)
+        for (size_t i = 0; i < width; i++)
+            out[i] += deep[i];
 }
 
 static void add(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
@@ -60,10 +116,11 @@ static void add(const tr_machine *m, const tr_op *op, size_t row, float *restric
 
 static void angles(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
     const float *frequencies = m->program->constants + op->angles.frequencies;
-    float position = (float)((const tr_row *)tr_machine_row(m, op->in[0], row))->position[0];
+    const int32_t *position = ((const tr_row *)tr_machine_row(m, op->in[0], row))->position;
     for (size_t i = 0, pairs = tr_machine_width(m, op->out) / 2; i < pairs; i++) {
-        out[i] = cosf(position * frequencies[i]) * op->angles.magnitude;
-        out[pairs + i] = sinf(position * frequencies[i]) * op->angles.magnitude;
+        float angle = (float)position[(int)frequencies[pairs + i]] * frequencies[i];
+        out[i] = cosf(angle) * op->angles.magnitude;
+        out[pairs + i] = sinf(angle) * op->angles.magnitude;
     }
 }
 
@@ -122,10 +179,17 @@ typedef struct pass {
 } pass;
 
 static void run_rows(void *context, size_t task, int thread) {
-    static row_fn *const functions[TR_OP_KIND_COUNT] = {
-        [TR_OP_EMBED] = embed, [TR_OP_PICK] = pick,     [TR_OP_RMS_NORM] = rms_norm,
-        [TR_OP_ADD] = add,     [TR_OP_ANGLES] = angles, [TR_OP_ROTARY] = rotary,
-        [TR_OP_ROUTE] = route};
+    static row_fn *const functions[TR_OP_KIND_COUNT] = {[TR_OP_EMBED] = embed,
+                                                        [TR_OP_PICK] = pick,
+                                                        [TR_OP_RMS_NORM] = rms_norm,
+                                                        [TR_OP_ADD] = add,
+                                                        [TR_OP_ANGLES] = angles,
+                                                        [TR_OP_ROTARY] = rotary,
+                                                        [TR_OP_ROUTE] = route,
+                                                        [TR_OP_JOIN] = join,
+                                                        [TR_OP_LAYER_NORM] = layer_norm,
+                                                        [TR_OP_INJECT] = inject,
+                                                        [TR_OP_INTERPOLATE] = interpolate};
     const pass *p = context;
     (void)thread;
     size_t end = TR_MIN((task + 1) * p->task_rows, p->m->run.rows);

@@ -220,6 +220,23 @@ static void swiglu(const float *gate, const float *up, size_t count, float *out)
     }
 }
 
+INLINE vfloat vf_gelu_tanh(vfloat x) {
+    vfloat slope =
+        vf_add(vf_set(-TR_GELU_SLOPE), vf_multiply(vf_set(-TR_GELU_CUBE), vf_multiply(x, x)));
+    return vf_divide(x, vf_add(vf_set(1), vf_exp(vf_multiply(x, slope))));
+}
+
+static void gelu_tanh(float *values, size_t count) {
+    size_t at = 0, tail = count % LANES;
+    for (; at + LANES <= count; at += LANES)
+        vf_store(values + at, vf_gelu_tanh(vf_load(values + at)));
+    if (tail) {
+        float last[LANES];
+        vf_store(last, vf_gelu_tanh(load_tail(TR_F32, values + at, tail)));
+        memcpy(values + at, last, tail * sizeof(float));
+    }
+}
+
 INLINE vfloat clamp_to_half(vfloat v) {
     return vf_min(vf_set(TR_HALF_MAX), vf_max(vf_set(-TR_HALF_MAX), v));
 }

@@ -27,14 +27,14 @@ typedef struct form {
 
 /* name, then the fields above */
 #define EACH_FORM(X)                                                                               \
-    X(small4, true, 4, 32, 32) \
-    X(small5, true, 5, 32, 32) \
-    X(small8, true, 8, 32, 32) \
-    X(large4, false, 4, 32, 32) \
-    X(large5, false, 5, 32, 32) \
-    X(large8, false, 8, 32, 32) \
-    X(fine5, false, 5, 16, 16) \
-    X(fine6, false, 6, 16, 0) \
+    X(small4, true, 4, 32, 32)                                                                     \
+    X(small5, true, 5, 32, 32)                                                                     \
+    X(small8, true, 8, 32, 32)                                                                     \
+    X(large4, false, 4, 32, 32)                                                                    \
+    X(large5, false, 5, 32, 32)                                                                    \
+    X(large8, false, 8, 32, 32)                                                                    \
+    X(fine5, false, 5, 16, 16)                                                                     \
+    X(fine6, false, 6, 16, 0)                                                                      \
     X(fine8, false, 8, 16, 16)
 
 /* The zero of all 8-bit codes is BYTE_ZERO, so like 6-bit ones they can start from an offset. */

@@ -217,11 +217,9 @@ static void matmul_quantised(const tr_matmul_job *job) {
         method->stream(job);
         return;
     }
-    product x = {job, method, method->block_bytes,
-                 tr_divide_up(job->tokens, TILE_TOKENS)};
+    product x = {job, method, method->block_bytes, tr_divide_up(job->tokens, TILE_TOKENS)};
     size_t blocks = tr_divide_up(job->columns, TR_BLOCK);
-    size_t slabs =
-        tr_divide_up(job->tokens * blocks * sizeof(tr_input_block), SLAB_BYTES);
+    size_t slabs = tr_divide_up(job->tokens * blocks * sizeof(tr_input_block), SLAB_BYTES);
     size_t slab = tr_round_up(tr_divide_up(blocks, slabs), CHUNK_BLOCKS);
     memset(job->out, 0, job->tokens * sizeof *job->out);
 

@@ -21,7 +21,8 @@ INLINE vint bare_product(vint sum, vint a, vint b) {
 }
 
 INLINE tr_input_format format_of(form f) {
-    return (f.by_part ? TR_INPUT_BY_PART : TR_INPUT_BY_BLOCK) | (f.bits == 8 ? TR_INPUT_BOUNDED : 0);
+    return (f.by_part ? TR_INPUT_BY_PART : TR_INPUT_BY_BLOCK) |
+           (f.bits == 8 ? TR_INPUT_BOUNDED : 0);
 }
 
 INLINE void arrange_panel(panel *p, size_t parts, size_t tokens) {

@@ -1,0 +1,162 @@
+/* Reads a prompt into a session: keeps the prefix that it holds, encodes the images that it lacks,
+ * and steps through the rest. */
+#include "base/system.h"
+#include "engine/prompt.h"
+#include "image/fingerprint.h"
+
+typedef struct reading {
+    tr_call *call;
+    tare_session *session;
+    const tr_prompt *prompt;
+    const tare_chat_options *options;
+    tare_result *result;
+    float *logits;
+
+    size_t done;       /* tokens that the session holds */
+    size_t next_sight; /* the first that does not end before the token in hand */
+    uint64_t reported; /* progress never goes back */
+    tr_encoding encoding;
+    const tr_sight *encoded; /* whose features the encoding has, or NULL */
+    tare_row *rows;
+    int32_t (*positions)[3];
+} reading;
+
+static size_t end_of(const tr_sight *sight) {
+    return sight->first + tr_slice_tokens(&sight->slice.grid);
+}
+
+/* The sight that a token belongs to, or NULL. Ask for tokens in order. */
+static const tr_sight *sight_at(reading *r, size_t token) {
+    const tr_sight *sights = r->prompt->sights;
+    while (r->next_sight < r->prompt->sight_count && end_of(&sights[r->next_sight]) <= token)
+        r->next_sight++;
+    return r->next_sight < r->prompt->sight_count && sights[r->next_sight].first <= token
+               ? &sights[r->next_sight]
+               : NULL;
+}
+
+/* ---- Progress ---- */
+
+static bool report(reading *r, uint64_t done) {
+    const tare_chat_options *options = r->options;
+    r->reported = TR_MAX(r->reported, done);
+    return !options->on_progress ||
+           options->on_progress(options->user, r->reported, r->prompt->tokens.count) ||
+           TR_FAIL(&r->call->err, TARE_CANCELLED, "cancelled");
+}
+
+static bool report_encoding(void *user, uint64_t done, uint64_t total) {
+    reading *r = user;
+    const tr_sight *sight = r->encoded;
+    return report(r, sight->first + tr_slice_tokens(&sight->slice.grid) * done / total / 2);
+}
+
+static bool report_steps(reading *r) {
+    return report(r, r->encoded ? (r->done + end_of(r->encoded)) / 2 : r->done);
+}
+
+/* ---- Reading ---- */
+
+static bool take_fingerprints(tr_call *call, const tare_session *session, tr_prompt *prompt) {
+    for (size_t i = 0; i < prompt->sight_count; i++) {
+        tr_sight *sight = &prompt->sights[i];
+        if (!TR_REQUIRE(call, sight->slice.image->pixels, "an image's pixels are NULL") ||
+            !tr_slice_fingerprint(&sight->slice, session->model->fingerprint_key,
+                                  &session->object.cancelled, &sight->fingerprint, &call->err))
+            return false;
+    }
+    return true;
+}
+
+/* The last token is always run again, for its logits. */
+static void skip_held_prefix(reading *r) {
+    const tr_tokens *tokens = &r->prompt->tokens;
+    for (; r->done + 1 < tokens->count && r->done < (size_t)r->session->length; r->done++) {
+        const tr_sight *sight = sight_at(r, r->done);
+        tr_slot held = r->session->slots[r->done];
+        if (sight ? held.fingerprint != sight->fingerprint : held.token != tokens->items[r->done])
+            break;
+    }
+}
+
+static bool encode(reading *r, const tr_sight *sight) {
+    uint64_t start_ns = tr_clock_ns();
+    r->encoded = sight;
+    bool ok = tr_encode(&r->encoding, &sight->slice, NULL);
+    r->result->encode_seconds += (double)(tr_clock_ns() - start_ns) * 1e-9;
+    r->result->encoded_tokens += ok ? (int32_t)tr_slice_tokens(&sight->slice.grid) : 0;
+    return ok;
+}
+
+static void show_in_row(reading *r, const tr_sight *sight, size_t index) {
+    size_t token = r->done + index - sight->first, columns = (size_t)sight->slice.grid.columns;
+    int32_t *position = r->positions[index];
+    position[0] = sight->position;
+    position[1] = sight->position + (int32_t)(token / columns);
+    position[2] = sight->position + (int32_t)(token % columns);
+    r->rows[index].position = position;
+    r->rows[index].features =
+        r->encoding.features + token * (size_t)r->session->model->info.feature_size;
+}
+
+/* Text shares a step with an image. Two slices never do, as only one's features are kept. */
+static bool fill_rows(reading *r, size_t *count) {
+    const tr_tokens *tokens = &r->prompt->tokens;
+    size_t most = TR_MIN(tokens->count - r->done, (size_t)r->session->model->info.batch_rows);
+    for (size_t i = 0; (*count = i) < most; i++) {
+        size_t token = r->done + i;
+        const tr_sight *sight = sight_at(r, token);
+        if (sight && r->encoded && sight != r->encoded)
+            break;
+        if (sight && !r->encoded && !encode(r, sight))
+            return false;
+        r->rows[i] = (tare_row){r->session, tokens->items[token],
+                                .logits = token + 1 == tokens->count ? r->logits : NULL};
+        if (sight)
+            show_in_row(r, sight, i);
+    }
+    return true;
+}
+
+static bool take_step(reading *r) {
+    size_t count;
+    if (!fill_rows(r, &count) || !tr_step(r->call, r->session->model, r->rows, count))
+        return false;
+    for (size_t i = 0; r->encoded && i < count; i++)
+        if (r->rows[i].features)
+            r->session->slots[r->done + i].fingerprint = r->encoded->fingerprint;
+    r->done += count;
+    if (r->encoded && end_of(r->encoded) <= r->done) {
+        tr_encoding_release(&r->encoding);
+        r->encoded = NULL;
+    }
+    return report_steps(r);
+}
+
+static bool read_prompt(reading *r) {
+    tr_call *call = r->call;
+    size_t count = r->prompt->tokens.count;
+    skip_held_prefix(r);
+    size_t batch = TR_MIN(count - r->done, (size_t)r->session->model->info.batch_rows);
+    if (!(r->rows = TR_NEW(&call->arena, tare_row, batch, &call->err)) ||
+        !(r->positions = tr_alloc(&call->arena, batch, sizeof *r->positions, &call->err)) ||
+        !report_steps(r))
+        return false;
+    r->result->reused_tokens = (int32_t)r->done;
+    tr_session_trim(r->session, (int32_t)r->done);
+    while (r->done < count)
+        if (!take_step(r))
+            return false;
+    return true;
+}
+
+bool tr_prefill(tr_call *call, tare_session *session, tr_prompt *prompt,
+                const tare_chat_options *options, float *logits, tare_result *result) {
+    uint64_t start_ns = tr_clock_ns();
+    reading r = {call, session, prompt, options, result, .logits = logits};
+    r.encoding = (tr_encoding){call, session, report_encoding, .user = &r};
+    bool ok = take_fingerprints(call, session, prompt) && read_prompt(&r);
+    tr_encoding_release(&r.encoding);
+    result->prompt_seconds = (double)(tr_clock_ns() - start_ns) * 1e-9;
+    return ok;
+}

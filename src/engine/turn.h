@@ -1,0 +1,16 @@
+/* Turns on a model's device. A turn is one step, or a few operations of an encoder. */
+#ifndef TR_ENGINE_TURN_H
+#define TR_ENGINE_TURN_H
+
+#include "engine/session.h"
+
+#define TR_CANCEL_POLL_MS                                                                          \
+    5 /* a cancel may come from a signal handler, which cannot wake a waiter */
+
+/* Waits for the turns asked for earlier, so that a long prompt cannot starve another session. The
+ * call's `turn` is then the ticket that a cancel of any row's session stops. Checks the model's
+ * files too. End it whether or not this succeeds. */
+bool tr_turn_take(tr_call *call, tare_model *model, const tare_row *rows, size_t count);
+void tr_turn_end(tr_call *call, tare_model *model);
+
+#endif
