@@ -5,7 +5,7 @@ from dataclasses import replace
 from gguf import GGMLQuantizationType as Type
 
 from model_maker import mixes
-from model_maker.shape import Shape
+from model_maker.shape import Shape, Vision
 
 TINY_TOKENS = 387  # odd, to leave kernels a tail
 QWEN_TOKENS, QWEN_ROWS = 151_646, 151_936  # the rows past the tokens are padding
@@ -37,6 +37,37 @@ TINY_QUANTISED = {
     "tiny-mixed": (replace(_TINY_QWEN3, width=256, head_size=128, feed_forward=768), mixes.q4_k_m),
     "tiny-moe-mixed": (replace(_TINY_MOE, width=256, kv_heads=1, feed_forward=256), mixes.iq4_xs),
 }
+
+
+def _interleaved(*pairs: int) -> dict[str, object]:
+    """M-RoPE: how many of a head's pairs turn with the time, the row and the column."""
+    return {"rope_type": "default", "mrope_interleaved": True, "mrope_section": list(pairs)}
+
+
+_TINY_VL = replace(
+    _TINY,
+    architecture="qwen3vl",
+    layers=3,
+    width=64,
+    feed_forward=96,
+    rope_base=5e6,
+    rope_scaling=_interleaved(6, 5, 5),
+    vision=Vision(blocks=3, width=32, heads=2, feed_forward=64, deep_blocks=(0, 1), table_side=6),
+)
+# As in the 30B, neither the encoder's heads nor its feed-forward are whole vectors.
+_TINY_VL_MOE = replace(
+    _TINY_VL,
+    architecture="qwen3vlmoe",
+    width=96,
+    feed_forward=32,
+    experts=8,
+    experts_used=3,
+    tied=False,
+    vision=Vision(blocks=4, width=48, heads=2, feed_forward=76, deep_blocks=(0, 2), table_side=11),
+)
+
+# Each is written in F32, as a GGUF with its projector and as a folder.
+TINY_VISION = {shape.architecture: shape for shape in (_TINY_VL, _TINY_VL_MOE)}
 
 _QWEN2_1_5B = Shape(
     architecture="qwen2",
@@ -70,6 +101,22 @@ _QWEN3_30B = replace(
     experts_used=8,
     tied=False,
 )
+_QWEN3_VL_4B = replace(
+    _QWEN3_4B,
+    architecture="qwen3vl",
+    context=262_144,
+    rope_base=5e6,
+    rope_scaling=_interleaved(24, 20, 20),
+    vision=Vision(blocks=24, width=1024, heads=16, feed_forward=4096, deep_blocks=(5, 11, 17)),
+)
+_QWEN3_VL_30B = replace(
+    _QWEN3_30B,
+    architecture="qwen3vlmoe",
+    context=262_144,
+    rope_base=5e6,
+    rope_scaling=_interleaved(24, 20, 20),
+    vision=Vision(blocks=27, width=1152, heads=16, feed_forward=4304, deep_blocks=(8, 16, 24)),
+)
 
 # Published models' shapes and types, for benchmarks.
 FULL_SIZE = {
@@ -78,4 +125,6 @@ FULL_SIZE = {
     "qwen3-4b-q6_k": (_QWEN3_4B, mixes.only(Type.Q6_K)),
     "qwen3-4b-q8_0": (_QWEN3_4B, mixes.only(Type.Q8_0)),
     "qwen3-30b-a3b": (_QWEN3_30B, mixes.iq4_xs),
+    "qwen3vl-4b": (_QWEN3_VL_4B, mixes.only(Type.Q6_K)),
+    "qwen3vl-30b-a3b": (_QWEN3_VL_30B, mixes.iq4_xs),
 }

@@ -10,9 +10,11 @@ from gguf import GGMLQuantizationType as Type
 from model_maker import catalogue, mixes
 from model_maker.folder import write_folder
 from model_maker.gguf_file import write_gguf
+from model_maker.projector import write_projector
 from model_maker.vocabulary import make_vocabulary
 
 NAMES = ("tiny", *catalogue.FULL_SIZE)
+PROJECTOR_TYPES = ("F16", "BF16", "Q8_0")
 
 
 def write_tiny(folder: Path) -> None:
@@ -22,35 +24,56 @@ def write_tiny(folder: Path) -> None:
         write_folder(folder / f"tiny-{architecture}", shape, vocabulary)
     for name, (shape, mix) in catalogue.TINY_QUANTISED.items():
         write_gguf(folder / f"{name}.gguf", shape, vocabulary, mix)
+    vocabulary = make_vocabulary(catalogue.TINY_TOKENS, vision=True)
+    for architecture, shape in catalogue.TINY_VISION.items():
+        name = f"tiny-{architecture}"
+        write_gguf(folder / f"{name}.gguf", shape, vocabulary, mixes.only(Type.F32))
+        write_projector(folder / f"{name}-mmproj.gguf", name, shape, Type.F32)
+        write_folder(folder / name, shape, vocabulary)
 
 
-def write_full_size(name: str, folder: Path) -> None:
+def write_full_size(name: str, folder: Path, only_projector: str | None) -> None:
     shape, mix = catalogue.FULL_SIZE[name]
-    write_gguf(folder / f"{name}.gguf", shape, make_vocabulary(catalogue.QWEN_TOKENS), mix)
+    if shape.vision:
+        kind = only_projector or "F16"
+        write_projector(folder / f"{name}-mmproj-{kind.lower()}.gguf", name, shape, Type[kind])
+    if not only_projector:
+        vocabulary = make_vocabulary(catalogue.QWEN_TOKENS, vision=bool(shape.vision))
+        write_gguf(folder / f"{name}.gguf", shape, vocabulary, mix)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="make-model",
         description="Writes a model with seeded random weights. `tiny` is the set that the tests "
-        "use. The others have a published model's shape and types, and become DIR/NAME.gguf.",
+        "use. The others have a published model's shape and types, and become DIR/NAME.gguf. "
+        "One that sees also gets DIR/NAME-mmproj-f16.gguf.",
     )
     parser.add_argument("name", nargs="?", choices=NAMES, metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="made if missing")
     parser.add_argument("--list", action="store_true", help="print the names, one a line")
+    parser.add_argument(
+        "--projector",
+        type=str.upper,
+        choices=PROJECTOR_TYPES,
+        help="write only the projector, in this type; all types hold the same weights",
+    )
     arguments = parser.parse_args()
     if arguments.list:
         print(*NAMES, sep="\n")
         return 0
     if arguments.folder is None:
         parser.error("give a NAME and a DIR, or --list")
+    seeing = [name for name, (shape, _) in catalogue.FULL_SIZE.items() if shape.vision]
+    if arguments.projector and arguments.name not in seeing:
+        parser.error(f"--projector needs one of {', '.join(seeing)}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the draft is removed
     try:
         arguments.folder.mkdir(parents=True, exist_ok=True)
         if arguments.name == "tiny":
             write_tiny(arguments.folder)
         else:
-            write_full_size(arguments.name, arguments.folder)
+            write_full_size(arguments.name, arguments.folder, arguments.projector)
     except OSError as error:
         print(f"make-model: cannot write in {arguments.folder}: {error.strerror}", file=sys.stderr)
         return 1

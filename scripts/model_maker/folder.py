@@ -5,18 +5,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors.numpy import save
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
+from model_maker import vision
 from model_maker.atomic import replacing
 from model_maker.shape import Shape, Tensor, tensors_of
 from model_maker.values import Floats, random_floats
-from model_maker.vocabulary import CHAT_TEMPLATE, CONTROL_TOKENS, END_OF_TEXT, TURN_END, Vocabulary
+from model_maker.vocabulary import END_OF_TEXT, TURN_END, VISION_TOKENS, Vocabulary
 
 CLASS_AND_TYPE = {
     "qwen2": ("Qwen2ForCausalLM", "qwen2"),
     "qwen3": ("Qwen3ForCausalLM", "qwen3"),
     "qwen3moe": ("Qwen3MoeForCausalLM", "qwen3_moe"),
+    "qwen3vl": ("Qwen3VLForConditionalGeneration", "qwen3_vl"),
+    "qwen3vlmoe": ("Qwen3VLMoeForConditionalGeneration", "qwen3_vl_moe"),
     "llama": ("LlamaForCausalLM", "llama"),
 }
 QWEN_PATTERN = (
@@ -59,6 +63,18 @@ def config_of(shape: Shape) -> dict[str, Any]:
     return config
 
 
+def _with_vision(text: dict[str, Any], shape: Shape, vocabulary: Vocabulary) -> dict[str, Any]:
+    """Nests the configuration of the text model beside that of the encoder."""
+    model_type = text["model_type"]
+    return {
+        "architectures": text.pop("architectures"),
+        "model_type": model_type,
+        "tie_word_embeddings": shape.tied,
+        "text_config": text | {"model_type": f"{model_type}_text"},
+        "vision_config": vision.config_of(shape) | {"model_type": model_type},
+    } | {key: vocabulary.control_id(token) for key, token in VISION_TOKENS.items()}
+
+
 def _tokenizer(shape: Shape, vocabulary: Vocabulary) -> Tokenizer:
     ids = {token: row for row, token in enumerate(vocabulary.ordinary)}
     tokenizer = Tokenizer(models.BPE(ids, list(vocabulary.merges)))
@@ -73,17 +89,31 @@ def _tokenizer(shape: Shape, vocabulary: Vocabulary) -> Tokenizer:
             ]
         )
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(list(CONTROL_TOKENS))
+    tokenizer.add_special_tokens(list(vocabulary.controls))
     return tokenizer
 
 
+def _fuse_experts(weights: dict[str, Floats]) -> None:
+    """As Qwen3-VL is published: [expert, in, out], with the gate and up side by side."""
+    for name in [name for name in weights if name.endswith("{}.gate_proj.weight")]:
+        module = name.removesuffix("{}.gate_proj.weight")
+        gate, up, down = (
+            weights.pop(f"{module}{{}}.{part}_proj.weight") for part in ("gate", "up", "down")
+        )
+        weights[f"{module}gate_up_proj"] = np.hstack([gate, up]).swapaxes(1, 2).copy()
+        weights[f"{module}down_proj"] = down.swapaxes(1, 2).copy()
+
+
 def _weights(shape: Shape, values_of: Callable[[Tensor], Floats]) -> dict[str, Floats]:
-    weights = {}
-    for tensor in tensors_of(shape):
-        values = values_of(tensor)
-        for expert, part in enumerate(values if values.ndim == 3 else [values]):
-            weights[tensor.folder_name.format(expert)] = part
-    return weights
+    weights = {tensor.folder_name: values_of(tensor) for tensor in tensors_of(shape)}
+    if shape.vision:
+        _fuse_experts(weights)
+        return weights | vision.folder_weights(shape, values_of)
+    return {
+        name.format(expert): part
+        for name, values in weights.items()
+        for expert, part in enumerate(values if values.ndim == 3 else [values])
+    }
 
 
 def write_folder(
@@ -93,7 +123,7 @@ def write_folder(
     values_of: Callable[[Tensor], Floats] = random_floats,
 ) -> None:
     start, end = vocabulary.control_id(END_OF_TEXT), vocabulary.control_id(TURN_END)
-    documents = {
+    documents: dict[str, dict[str, Any]] = {
         "config.json": config_of(shape) | {"bos_token_id": start, "eos_token_id": end},
         "generation_config.json": {"bos_token_id": start, "eos_token_id": [end, start]},
         "tokenizer_config.json": {
@@ -101,9 +131,13 @@ def write_folder(
             "add_bos_token": False,
             "eos_token": TURN_END,
             "pad_token": END_OF_TEXT,
-            "chat_template": CHAT_TEMPLATE,
+            "chat_template": vocabulary.chat_template,
         },
     }
+    if shape.vision:
+        documents["config.json"] = _with_vision(documents["config.json"], shape, vocabulary)
+        documents["chat_template.json"] = {"chat_template": vocabulary.chat_template}
+        documents |= vision.processor_configs(shape)
     with replacing(path) as draft:
         draft.mkdir()
         for name, document in documents.items():

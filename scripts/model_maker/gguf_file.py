@@ -1,6 +1,7 @@
 """Writes a model as GGUF, in bounded memory."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from math import pi, prod
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from model_maker.atomic import replacing
 from model_maker.mixes import Mix, type_of
 from model_maker.shape import Shape, Tensor, tensors_of
 from model_maker.values import Bytes, Floats, encode, is_quantised, random_chunks, random_floats
-from model_maker.vocabulary import CHAT_TEMPLATE, CONTROL_TOKENS, END_OF_TEXT, TURN_END, Vocabulary
+from model_maker.vocabulary import END_OF_TEXT, TURN_END, Vocabulary
 
 
 def _add_hyperparameters(writer: GGUFWriter, shape: Shape) -> None:
@@ -42,6 +43,9 @@ def _add_hyperparameters(writer: GGUFWriter, shape: Shape) -> None:
     if not shape.normalise_routing:
         writer.add_expert_weights_norm(False)
     scaling = shape.rope_scaling
+    if shape.vision:
+        writer.add_rope_dimension_sections([*scaling["mrope_section"], 0])
+        writer.add_num_deepstack_layers(len(shape.vision.deep_blocks))
     if scaling.get("rope_type") in ("linear", "yarn"):
         writer.add_rope_scaling_type(RopeScalingType(scaling["rope_type"]))
         writer.add_rope_scaling_factor(scaling["factor"])
@@ -50,14 +54,14 @@ def _add_hyperparameters(writer: GGUFWriter, shape: Shape) -> None:
 
 
 def _add_vocabulary(writer: GGUFWriter, shape: Shape, vocabulary: Vocabulary) -> None:
-    tokens = [*vocabulary.ordinary, *CONTROL_TOKENS]
+    tokens = [*vocabulary.ordinary, *vocabulary.controls]
     padding = [f"[PAD{row}]" for row in range(len(tokens), shape.vocabulary)]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2" if shape.architecture == "llama" else "qwen2")
     writer.add_token_list(tokens + padding)
     writer.add_token_types(
         [TokenType.NORMAL] * len(vocabulary.ordinary)
-        + [TokenType.CONTROL] * len(CONTROL_TOKENS)
+        + [TokenType.CONTROL] * len(vocabulary.controls)
         + [TokenType.UNUSED] * len(padding)
     )
     writer.add_token_merges([" ".join(merge) for merge in vocabulary.merges])
@@ -65,7 +69,7 @@ def _add_vocabulary(writer: GGUFWriter, shape: Shape, vocabulary: Vocabulary) ->
     writer.add_eos_token_id(vocabulary.control_id(TURN_END))
     writer.add_pad_token_id(vocabulary.control_id(END_OF_TEXT))
     writer.add_add_bos_token(False)
-    writer.add_chat_template(CHAT_TEMPLATE)
+    writer.add_chat_template(vocabulary.chat_template)
 
 
 def _llama3_divisors(shape: Shape) -> Floats:
@@ -88,15 +92,13 @@ def _data(shape: Shape, tensor: Tensor, kind: Type) -> Iterable[Bytes]:
     return [encode(values, kind)]
 
 
-def write_gguf(path: Path, shape: Shape, vocabulary: Vocabulary, mix: Mix) -> None:
-    tensors = [(tensor, type_of(shape, tensor, mix)) for tensor in tensors_of(shape)]
-    if shape.rope_scaling.get("rope_type") == "llama3":
-        tensors.append((Tensor("rope_freqs.weight", "", (shape.head_size // 2,), 0), Type.F32))
-    writer = GGUFWriter(None, shape.architecture)
-    writer.add_name(path.stem)
-    writer.add_quantization_version(GGML_QUANT_VERSION)
-    _add_hyperparameters(writer, shape)
-    _add_vocabulary(writer, shape, vocabulary)
+def write_file(
+    path: Path,
+    writer: GGUFWriter,
+    tensors: list[tuple[Tensor, Type]],
+    data_of: Callable[[Tensor, Type], Iterable[Bytes]],
+) -> None:
+    """`writer` holds the metadata."""
     for tensor, kind in tensors:
         block_weights, block_bytes = GGML_QUANT_SIZES[kind]
         size = prod(tensor.sizes) // block_weights * block_bytes
@@ -109,5 +111,17 @@ def write_gguf(path: Path, shape: Shape, vocabulary: Vocabulary, mix: Mix) -> No
         with draft.open("ab") as file:  # the writer would want each tensor whole
             writer.write_padding(file, file.tell())
             for tensor, kind in tensors:
-                file.writelines(chunk.data for chunk in _data(shape, tensor, kind))
+                file.writelines(chunk.data for chunk in data_of(tensor, kind))
                 writer.write_padding(file, file.tell())
+
+
+def write_gguf(path: Path, shape: Shape, vocabulary: Vocabulary, mix: Mix) -> None:
+    tensors = [(tensor, type_of(shape, tensor, mix)) for tensor in tensors_of(shape)]
+    if shape.rope_scaling.get("rope_type") == "llama3":
+        tensors.append((Tensor("rope_freqs.weight", "", (shape.head_size // 2,), 0), Type.F32))
+    writer = GGUFWriter(None, shape.architecture)
+    writer.add_name(path.stem)
+    writer.add_quantization_version(GGML_QUANT_VERSION)
+    _add_hyperparameters(writer, shape)
+    _add_vocabulary(writer, shape, vocabulary)
+    write_file(path, writer, tensors, partial(_data, shape))

@@ -9,10 +9,38 @@ from string import ascii_lowercase
 
 END_OF_TEXT, TURN_START, TURN_END = "<|endoftext|>", "<|im_start|>", "<|im_end|>"
 CONTROL_TOKENS = (END_OF_TEXT, TURN_START, TURN_END)
+# By their keys in config.json.
+VISION_TOKENS = {
+    "vision_start_token_id": "<|vision_start|>",
+    "vision_end_token_id": "<|vision_end|>",
+    "image_token_id": "<|image_pad|>",
+    "video_token_id": "<|video_pad|>",
+}
 
 CHAT_TEMPLATE = """\
 {%- for message in messages %}
     {{- '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+    {{- '<|im_start|>assistant\\n' }}
+{%- endif %}
+"""
+
+VISION_CHAT_TEMPLATE = """\
+{%- for message in messages %}
+    {{- '<|im_start|>' + message.role + '\\n' }}
+    {%- if message.content is string %}
+        {{- message.content }}
+    {%- else %}
+        {%- for part in message.content %}
+            {%- if part.type in ('image', 'video') %}
+                {{- '<|vision_start|><|' + part.type + '_pad|><|vision_end|>' }}
+            {%- else %}
+                {{- part.text }}
+            {%- endif %}
+        {%- endfor %}
+    {%- endif %}
+    {{- '<|im_end|>\\n' }}
 {%- endfor %}
 {%- if add_generation_prompt %}
     {{- '<|im_start|>assistant\\n' }}
@@ -32,9 +60,11 @@ COMMON_WORDS = (
 class Vocabulary:
     ordinary: tuple[str, ...]  # the control tokens follow these
     merges: tuple[tuple[str, str], ...]
+    controls: tuple[str, ...]
+    chat_template: str
 
     def control_id(self, token: str) -> int:
-        return len(self.ordinary) + CONTROL_TOKENS.index(token)
+        return len(self.ordinary) + self.controls.index(token)
 
 
 def _byte_tokens() -> list[str]:
@@ -60,12 +90,14 @@ def _candidate_merges() -> Iterator[tuple[str, str]]:
 
 
 @cache
-def make_vocabulary(size: int) -> Vocabulary:
+def make_vocabulary(size: int, *, vision: bool = False) -> Vocabulary:
     """`size` counts the control tokens too."""
+    controls = (*CONTROL_TOKENS, *VISION_TOKENS.values()) if vision else CONTROL_TOKENS
     tokens = _byte_tokens()
     merges: dict[str, tuple[str, str]] = {}
     candidates = _candidate_merges()
-    while len(tokens) + len(merges) + len(CONTROL_TOKENS) < size:
+    while len(tokens) + len(merges) + len(controls) < size:
         left, right = next(candidates)
         merges.setdefault(left + right, (left, right))
-    return Vocabulary((*tokens, *merges), tuple(merges.values()))
+    template = VISION_CHAT_TEMPLATE if vision else CHAT_TEMPLATE
+    return Vocabulary((*tokens, *merges), tuple(merges.values()), controls, template)
