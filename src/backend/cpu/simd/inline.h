@@ -35,6 +35,13 @@
 #define IN_ORDER(vector) ((void)0)
 #endif
 
+/* Hides where a value came from, so that the compiler derives others from it. */
+#if defined(__GNUC__) && defined(__OPTIMIZE__)
+#define OPAQUE(value) __asm__("" : "+r"(value))
+#else
+#define OPAQUE(value) ((void)0)
+#endif
+
 #define CACHE_LINE 64
 
 INLINE uint32_t load_word(const void *from) {

@@ -73,13 +73,24 @@ INLINE void set_part_with_zero(panel *p, size_t part, vfloat scale, int zero) {
 }
 
 /* 16 bytes hold 32 codes: the low nibbles come first. */
-INLINE void load_nibbles(const uint8_t *from, size_t stride, vint codes[8]) {
-    vint words[4];
-    vi_load_words(from, stride, words);
+INLINE void split_nibbles(const vint words[4], vint codes[8]) {
     UNROLLED_FOR (int i = 0; i < 4; i++) {
         codes[i] = low_nibbles(words[i]);
         codes[4 + i] = high_nibbles(words[i]);
     }
+}
+
+INLINE void load_nibbles(const uint8_t *from, size_t stride, vint codes[8]) {
+    vint words[4];
+    vi_load_words(from, stride, words);
+    split_nibbles(words, codes);
+}
+
+/* The `piece`th 16 bytes of an even number of them. */
+INLINE void load_piece(const uint8_t *from, size_t stride, int piece, vint codes[8]) {
+    vint words[4];
+    vi_load_side(from + piece / 2 * 32, stride, piece % 2, words);
+    split_nibbles(words, codes);
 }
 
 INLINE void put_nibbles(target to, size_t part, const uint8_t *from, size_t stride) {
@@ -88,9 +99,7 @@ INLINE void put_nibbles(target to, size_t part, const uint8_t *from, size_t stri
     put_part(to, part, codes);
 }
 
-INLINE void put_indices(target to, size_t part, const uint8_t *from, size_t stride, vint table) {
-    vint codes[8];
-    load_nibbles(from, stride, codes);
+INLINE void put_indices(target to, size_t part, vint codes[8], vint table) {
     UNROLLED_FOR (int i = 0; i < 8; i++)
         codes[i] = vi_shuffle_bytes(table, codes[i]);
     put_part(to, part, codes);
@@ -141,19 +150,16 @@ INLINE void unpack_q5_1(const uint8_t *from, size_t stride, target to) {
     }
 }
 
-INLINE void put_signed_bytes(target to, size_t half, const uint8_t *from, size_t stride) {
-    vint codes[4];
-    vi_load_words(from, stride, codes);
-    UNROLLED_FOR (int i = 0; i < 4; i++)
-        codes[i] = vi_xor(codes[i], EVERY_BYTE(BYTE_ZERO));
-    put_codes(to, half, codes);
-}
-
 INLINE void unpack_q8_0(const uint8_t *from, size_t stride, target to) {
     for (size_t part = 0; part < to.parts; part++, from += 34) {
         set_part_with_zero(to.panel, part, vf_from_half(word_at(from, stride, 0), 0), BYTE_ZERO);
-        put_signed_bytes(to, 2 * part, from + 2, stride);
-        put_signed_bytes(to, 2 * part + 1, from + 18, stride);
+        UNROLLED_FOR (int side = 0; side < 2; side++) {
+            vint codes[4];
+            vi_load_side(from + 2, stride, side, codes);
+            UNROLLED_FOR (int i = 0; i < 4; i++)
+                codes[i] = vi_xor(codes[i], EVERY_BYTE(BYTE_ZERO));
+            put_codes(to, 2 * part + side, codes);
+        }
     }
 }
 
@@ -161,7 +167,9 @@ INLINE void unpack_iq4_nl(const uint8_t *from, size_t stride, target to) {
     vint table = vi_xor(vi_table(tr_iq4_values), EVERY_BYTE(BYTE_ZERO));
     for (size_t part = 0; part < to.parts; part++, from += 18) {
         set_part_with_zero(to.panel, part, vf_from_half(word_at(from, stride, 0), 0), BYTE_ZERO);
-        put_indices(to, part, from + 2, stride, table);
+        vint indices[8];
+        load_nibbles(from + 2, stride, indices);
+        put_indices(to, part, indices, table);
     }
 }
 
@@ -172,7 +180,9 @@ INLINE void unpack_mxfp4(const uint8_t *from, size_t stride, target to) {
         vint exponent = vi_add(lane_bits(word_at(from, stride, 0), 0, 8), vi_set((uint32_t)-1));
         set_part_with_zero(to.panel, part, vf_from_bits(vi_left(vi_max(exponent, vi_set(0)), 23)),
                            12);
-        put_indices(to, part, from + 1, stride, table);
+        vint indices[8];
+        load_nibbles(from + 1, stride, indices);
+        put_indices(to, part, indices, table);
     }
 }
 
@@ -202,7 +212,7 @@ INLINE void unpack_q4_k(const uint8_t *from, size_t stride, target to) {
     unpack_k_scales(from, stride, to.panel);
     UNROLLED_FOR (int piece = 0; piece < 8; piece++) {
         vint codes[8];
-        load_nibbles(from + 16 + 16 * piece, stride, codes);
+        load_piece(from + 16, stride, piece, codes);
         put_codes(to, piece / 2 * 4 + piece % 2, codes);
         put_codes(to, piece / 2 * 4 + piece % 2 + 2, codes + 4);
     }
@@ -223,15 +233,17 @@ INLINE void unpack_q5_k(const uint8_t *from, size_t stride, target to) {
 }
 
 INLINE void unpack_q6_k(const uint8_t *from, size_t stride, target to) {
-    ROLLED_FOR (size_t piece = 0; piece < 4; piece++) {
-        vint tops[4], codes[8];
-        vi_load_words(from + 128 + 16 * piece, stride, tops);
-        UNROLLED_FOR (int i = 0; i < 4; i++) {
-            int part = i / 2 + i % 2 * 2; /* of these four; parts 0 and 2 share bytes */
-            if (i % 2 == 0)
-                load_nibbles(from + piece / 2 * 64 + piece % 2 * 16 + 32 * part, stride, codes);
-            add_bits(codes + i % 2 * 4, tops, 2 * part, 2, 4);
-            put_codes(to, piece / 2 * 8 + piece % 2 + 2 * part, codes + i % 2 * 4);
+    ROLLED_FOR (size_t half = 0; half < 2; half++) {
+        UNROLLED_FOR (int side = 0; side < 2; side++) {
+            vint tops[4], codes[8];
+            vi_load_side(from + 128 + 32 * half, stride, side, tops);
+            UNROLLED_FOR (int i = 0; i < 4; i++) {
+                int part = i / 2 + i % 2 * 2; /* of these four; parts 0 and 2 share bytes */
+                if (i % 2 == 0)
+                    load_piece(from + 64 * half, stride, 2 * part + side, codes);
+                add_bits(codes + i % 2 * 4, tops, 2 * part, 2, 4);
+                put_codes(to, 8 * half + 2 * part + side, codes + i % 2 * 4);
+            }
         }
     }
     vint scales[4];
@@ -301,6 +313,8 @@ INLINE void unpack_iq4_xs(const uint8_t *from, size_t stride, target to) {
         vint top = vi_and(vi_right(head[0], 12 + 2 * i), vi_set(0x30));
         vint scale = vi_add(vi_or(lane_bits(head[1], 4 * i, 4), top), vi_set((uint32_t)-32));
         set_scale_with_zero(to.panel, i, scale, factor, BYTE_ZERO);
-        put_indices(to, i, from + 8 + 16 * i, stride, table);
+        vint indices[8];
+        load_piece(from + 8, stride, i, indices);
+        put_indices(to, i, indices, table);
     }
 }

@@ -54,6 +54,11 @@ INLINE void vi_load_words(const uint8_t *from, size_t stride, vint words[4]) {
     words[3] = _mm256_unpackhi_epi64(c, d);
 }
 
+/* The same, for one side of 32 bytes. Wider vectors share the loads if both sides are asked for. */
+INLINE void vi_load_side(const uint8_t *from, size_t stride, int side, vint words[4]) {
+    vi_load_words(from + 16 * side, stride, words);
+}
+
 /* A signed byte to each lane. */
 INLINE vint vi_load_bytes(const int8_t *from) {
     return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from));

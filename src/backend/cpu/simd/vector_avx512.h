@@ -29,25 +29,56 @@ INLINE vint vi_add_shorts(vint a, vint b) { return _mm512_add_epi16(a, b); }
 INLINE uint32_t vi_largest(vint v) { return (uint32_t)_mm512_reduce_max_epi32(v); }
 
 INLINE __m128i load_quarter(const void *from) { return _mm_loadu_si128((const __m128i *)from); }
+INLINE __m256i load_halves(const void *from) { return _mm256_loadu_si256((const __m256i *)from); }
 INLINE vint vi_table(const void *from) { return _mm512_broadcast_i32x4(load_quarter(from)); }
 INLINE vint vi_shuffle_bytes(vint table, vint indices) {
     return _mm512_shuffle_epi8(table, indices);
 }
 
-INLINE void vi_load_words(const uint8_t *from, size_t stride, vint words[4]) {
-    vint rows[4];
-    UNROLLED_FOR (size_t r = 0; r < 4; r++) {
-        rows[r] = _mm512_castsi128_si512(load_quarter(from + r * stride));
-        rows[r] = _mm512_inserti32x4(rows[r], load_quarter(from + (r + 4) * stride), 1);
-        rows[r] = _mm512_inserti32x4(rows[r], load_quarter(from + (r + 8) * stride), 2);
-        rows[r] = _mm512_inserti32x4(rows[r], load_quarter(from + (r + 12) * stride), 3);
+/* Every fourth row. Left alone, the compiler keeps all sixteen addresses, and spills them. */
+INLINE void find_rows(const uint8_t *from, size_t stride, const uint8_t *fourths[4]) {
+    UNROLLED_FOR (size_t i = 0; i < 4; i++) {
+        fourths[i] = i ? fourths[i - 1] + 4 * stride : from;
+        OPAQUE(fourths[i]);
     }
+}
+
+INLINE void transpose_quarters(const vint rows[4], vint words[4]) {
     vint a = _mm512_unpacklo_epi32(rows[0], rows[1]), b = _mm512_unpacklo_epi32(rows[2], rows[3]);
     vint c = _mm512_unpackhi_epi32(rows[0], rows[1]), d = _mm512_unpackhi_epi32(rows[2], rows[3]);
     words[0] = _mm512_unpacklo_epi64(a, b);
     words[1] = _mm512_unpackhi_epi64(a, b);
     words[2] = _mm512_unpacklo_epi64(c, d);
     words[3] = _mm512_unpackhi_epi64(c, d);
+}
+
+INLINE void vi_load_words(const uint8_t *from, size_t stride, vint words[4]) {
+    const uint8_t *fourths[4];
+    vint rows[4];
+    find_rows(from, stride, fourths);
+    UNROLLED_FOR (size_t r = 0; r < 4; r++) {
+        rows[r] = _mm512_castsi128_si512(load_quarter(fourths[0] + r * stride));
+        rows[r] = _mm512_inserti32x4(rows[r], load_quarter(fourths[1] + r * stride), 1);
+        rows[r] = _mm512_inserti32x4(rows[r], load_quarter(fourths[2] + r * stride), 2);
+        rows[r] = _mm512_inserti32x4(rows[r], load_quarter(fourths[3] + r * stride), 3);
+    }
+    transpose_quarters(rows, words);
+}
+
+INLINE vint load_two(const uint8_t *low, const uint8_t *high) {
+    return _mm512_inserti64x4(_mm512_castsi256_si512(load_halves(low)), load_halves(high), 1);
+}
+
+INLINE void vi_load_side(const uint8_t *from, size_t stride, int side, vint words[4]) {
+    const uint8_t *fourths[4];
+    vint rows[4];
+    find_rows(from, stride, fourths);
+    UNROLLED_FOR (size_t r = 0; r < 4; r++) {
+        vint low = load_two(fourths[0] + r * stride, fourths[1] + r * stride);
+        vint high = load_two(fourths[2] + r * stride, fourths[3] + r * stride);
+        rows[r] = side ? _mm512_shuffle_i32x4(low, high, 0xdd) : _mm512_shuffle_i32x4(low, high, 0x88);
+    }
+    transpose_quarters(rows, words);
 }
 
 INLINE vint vi_load_bytes(const int8_t *from) { return _mm512_cvtepi8_epi32(load_quarter(from)); }
@@ -74,7 +105,6 @@ INLINE vint vf_bits(vfloat v) { return _mm512_castps_si512(v); }
 INLINE float vf_sum(vfloat v) { return _mm512_reduce_add_ps(v); }
 INLINE float vf_largest(vfloat v) { return _mm512_reduce_max_ps(v); }
 
-INLINE __m256i load_halves(const void *from) { return _mm256_loadu_si256((const __m256i *)from); }
 INLINE vfloat vf_load_half(const void *from) { return _mm512_cvtph_ps(load_halves(from)); }
 
 INLINE vfloat vf_load_bfloat(const void *from) {

@@ -74,6 +74,10 @@ INLINE void vi_load_words(const uint8_t *from, size_t stride, vint words[4]) {
     words[3] = vzip2q_s32(c, d);
 }
 
+INLINE void vi_load_side(const uint8_t *from, size_t stride, int side, vint words[4]) {
+    vi_load_words(from + 16 * side, stride, words);
+}
+
 INLINE vint vi_load_bytes(const int8_t *from) {
     return vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u32(vdup_n_u32(load_word(from))))));
 }
