@@ -46,9 +46,9 @@ static double time_type(setup *s, tr_type type, size_t tokens, bool cached) {
         for (size_t job = 0; job < jobs; job++) {
             const uint8_t *weights = s->weights + band * band_bytes;
             band = (band + 1) % bands;
-            s->kernels.matmul[type](&(tr_matmul_job){type, weights, row_bytes, TR_JOB_ROWS, COLUMNS,
-                                                     inputs, tokens, s->out,
-                                                     s->weights + band * band_bytes, s->panels});
+            s->kernels.matmul[type](
+                &(tr_matmul_job){type, weights, row_bytes, TR_JOB_ROWS, COLUMNS, inputs, tokens,
+                                 s->out, s->weights + band * band_bytes, s->panels, false});
         }
         double rate = (double)jobs * job_multiplies / (double)(tr_clock_ns() - start_ns);
         best = TR_MAX(best, rate);

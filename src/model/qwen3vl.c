@@ -211,6 +211,7 @@ bool tr_encoder_qwen3vl(tr_encoder *encoder, tr_arena *arena, const tr_weights *
     tr_builder b = tr_builder_start(&encoder->program, arena, weights,
                                     v.is_folder ? &folder_naming : &gguf_naming, err);
     encoder->program.cache_types = (tr_cache_types){TR_F16, TR_F16};
+    encoder->program.has_many_rows = true;
     encoder->marks =
         (tr_image_marks){"<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"};
     read_settings(&b, &v);

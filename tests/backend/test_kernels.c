@@ -92,6 +92,7 @@ typedef struct matmul_case {
     tr_type type;
     size_t rows, columns, tokens;
     fenced weights, floats;
+    bool by_panels, transposed;
 } matmul_case;
 
 static matmul_case make_case(fixture *f, tr_type type, size_t rows, size_t columns, size_t tokens,
@@ -99,12 +100,26 @@ static matmul_case make_case(fixture *f, tr_type type, size_t rows, size_t colum
     const tr_type_info *info = tr_type_info_of(type);
     size_t bytes = rows * tr_type_bytes(type, columns);
     matmul_case c = {type,   rows,         columns,
-                     tokens, fence(bytes), fence(tokens * columns * sizeof(float))};
+                     tokens, fence(bytes), .floats = fence(tokens * columns * sizeof(float))};
     for (size_t at = 0; at < bytes; at += info->block_bytes)
         fill_block(f, info, how, c.weights.data + at);
     for (size_t i = 0; i < tokens * columns; i++)
         ((float *)c.floats.data)[i] = input_value(f, how, i / columns, i % columns);
     return c;
+}
+
+/* Moves a job's weights to the end of `room`, a column at a time. */
+static void transpose(tr_matmul_job *job, fenced room) {
+    size_t item = tr_type_bytes(job->type, 1), stride = job->rows * item;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    uint8_t *to = room.mapping + room.mapped - page - job->columns * stride;
+    for (size_t row = 0; row < job->rows; row++)
+        for (size_t column = 0; column < job->columns; column++)
+            memcpy(to + column * stride + row * item,
+                   job->weights + row * job->row_bytes + column * item, item);
+    job->weights = to;
+    job->row_bytes = stride;
+    job->transposed = true;
 }
 
 static void multiply(const tr_kernels *kernels, const matmul_case *c, size_t first_token,
@@ -125,9 +140,15 @@ static void multiply(const tr_kernels *kernels, const matmul_case *c, size_t fir
         inputs[i] = place;
     }
     const uint8_t *weights = c->weights.data + first_row * row_bytes;
+    tr_matmul_job job = {c->type,    weights, row_bytes, c->rows - first_row,
+                         c->columns, inputs,  tokens,    out,
+                         weights,    panels,  false};
+    fenced turned = fence(c->rows * row_bytes);
+    if (c->transposed)
+        transpose(&job, turned);
     memset(panels, 0xff, sizeof panels);
-    kernels->matmul[c->type](&(tr_matmul_job){c->type, weights, row_bytes, c->rows - first_row,
-                                              c->columns, inputs, tokens, out, weights, panels});
+    (c->by_panels ? kernels->matmul_by_panels : kernels->matmul[c->type])(&job);
+    unfence(turned);
     unfence(quantised);
 }
 
@@ -150,7 +171,9 @@ static void check_matmul(fixture *f, const matmul_case *c) {
     multiply(&f->fast, c, 0, c->tokens, 0, found);
     if (f->rounds_to_bfloat && c->type == TR_BF16)
         round_inputs_to_bfloat(c);
-    multiply(&f->portable, c, 0, c->tokens, 0, expected);
+    matmul_case plain = *c;
+    plain.by_panels = plain.transposed = false;
+    multiply(&f->portable, &plain, 0, c->tokens, 0, expected);
     for (size_t row = 0; row < c->rows; row++) {
         float sizes[MAX_COLUMNS];
         info->decode(c->weights.data + row * tr_type_bytes(c->type, c->columns), sizes, c->columns);
@@ -213,6 +236,70 @@ static void matmul_matches_portable_for_every_type(void **state) {
 
 static void a_product_is_the_same_alone_as_in_a_batch(void **state) {
     for_each_case(*state, check_alone_is_the_same);
+}
+
+static void panels_match_portable_either_way_round(void **state) {
+    static const tr_type types[] = {TR_F32, TR_F16, TR_BF16};
+    static const size_t shapes[][3] = {{64, 256, 1},
+                                       {1, 1, 2},
+                                       {17, 203, 7},
+                                       {33, 64, 23},
+                                       {48, 80, 128}}; /* rows, columns, tokens */
+    fixture f = *(fixture *)*state, portable = f;
+    f.rounds_to_bfloat = portable.rounds_to_bfloat = false;
+    portable.fast = f.portable;
+    for (size_t i = 0; i < 2 * TR_COUNT(types) * TR_COUNT(shapes); i++) {
+        const size_t *shape = shapes[i / 2 / TR_COUNT(types)];
+        matmul_case c = make_case(&f, types[i / 2 % TR_COUNT(types)], shape[0], shape[1], shape[2],
+                                  FILL_RANDOM);
+        c.by_panels = true;
+        c.transposed = i % 2;
+        check_matmul(&f, &c);
+        check_matmul(&portable, &c);
+        check_alone_is_the_same(&f, &c);
+        unfence(c.weights);
+        unfence(c.floats);
+    }
+}
+
+/* The kernels that sum in 16 bits must not pay for it in accuracy. */
+static void graded_inputs_err_less_than_plain_ones_beside_outliers(void **state) {
+    enum { COUNT = 64 * TR_BLOCK };
+    fixture *f = *state;
+    if (f->fast.input_format[TR_Q8_0] != TR_INPUT_GRADED)
+        skip();
+    static float values[COUNT];
+    static tr_input_block graded[COUNT / TR_BLOCK], plain[COUNT / TR_BLOCK];
+    for (size_t i = 0; i < COUNT; i++)
+        values[i] = next_float(f) * (next_random(f) % 32 ? 1.0f : 20.0f);
+    f->fast.quantise(TR_INPUT_GRADED, values, COUNT, graded);
+    f->portable.quantise(TR_INPUT_BY_PART, values, COUNT, plain);
+    float errors[2] = {0, 0};
+    for (size_t i = 0; i < (size_t)2 * COUNT; i++) {
+        const tr_input_block *block = &(i % 2 ? plain : graded)[i / 2 / TR_BLOCK];
+        size_t at = i / 2 % TR_BLOCK;
+        int code = block->codes[at] * block->grades[at / 16][at / 2 % 2];
+        errors[i % 2] += powf(block->scales[at / TR_PART] * (float)code - values[i / 2], 2);
+    }
+    assert_true(errors[0] < errors[1] / 2);
+}
+
+static void gelu_matches_its_definition(void **state) {
+    fixture *f = *state;
+    for (size_t count = 1; count <= 70; count++) {
+        float given[70], found[2][71];
+        for (size_t i = 0; i < count; i++)
+            given[i] = found[0][i] = found[1][i] = next_float(f) * (i % 5 ? 4.0f : 200.0f);
+        found[0][count] = SENTINEL;
+        f->fast.gelu_tanh(found[0], count);
+        f->portable.gelu_tanh(found[1], count);
+        for (size_t i = 0; i < 2 * count; i++) {
+            double x = given[i / 2];
+            double expected = x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+            assert_true(fabs(found[i % 2][i / 2] - expected) <= fabs(x) * 3e-7);
+        }
+        assert_true(found[0][count] == SENTINEL);
+    }
 }
 
 static void nan_or_infinity_in_an_input_reaches_the_result(void **state) {
@@ -295,7 +382,7 @@ static void expand_matches_portable(void **state) {
 }
 
 static void multiply_half_matches_portable(void **state) {
-    enum { ROWS = 15, DEPTH = 70, COLUMNS = 144 };
+    enum { ROWS = 27, DEPTH = 170, COLUMNS = 144 };
     fixture *f = *state;
     for (size_t trial = 0; trial < (size_t)ROWS * 4; trial++) {
         static float a[ROWS][DEPTH], c[2][ROWS][COLUMNS];
@@ -333,6 +420,9 @@ static int test_kernels(const char *name, void (*add)(tr_kernels *)) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(matmul_matches_portable_for_every_type, &f),
         cmocka_unit_test_prestate(a_product_is_the_same_alone_as_in_a_batch, &f),
+        cmocka_unit_test_prestate(panels_match_portable_either_way_round, &f),
+        cmocka_unit_test_prestate(graded_inputs_err_less_than_plain_ones_beside_outliers, &f),
+        cmocka_unit_test_prestate(gelu_matches_its_definition, &f),
         cmocka_unit_test_prestate(nan_or_infinity_in_an_input_reaches_the_result, &f),
         cmocka_unit_test_prestate(swiglu_matches_portable, &f),
         cmocka_unit_test_prestate(exponentiate_matches_portable, &f),

@@ -69,6 +69,7 @@ typedef struct tr_matmul_job {
     float (*out)[TR_JOB_ROWS]; /* by token; all of each may be overwritten */
     const uint8_t *next;       /* the weights that this thread will want next; only a hint */
     void *panels;              /* TR_PANEL_BYTES of working memory, aligned to 64 */
+    bool transposed;           /* floats that lie a column at a time, `row_bytes` apart */
 } tr_matmul_job;
 
 typedef void tr_matmul_fn(const tr_matmul_job *job);
@@ -103,8 +104,9 @@ typedef struct tr_kernels {
     tr_matmul_fn *matmul[TR_TYPE_COUNT];
     tr_input_format input_format[TR_TYPE_COUNT];
 
-    /* For floats that lie a column at a time. Its `row_bytes` lead from one column to the next. */
-    tr_matmul_fn *matmul_transposed;
+    /* For floats: faster with many tokens, slower with few, and rounds in another order. Only this
+     * takes a transposed job. */
+    tr_matmul_fn *matmul_by_panels;
 
     /* `count` is a multiple of the values that share a scale. */
     void (*quantise)(tr_input_format format, const float *values, size_t count, void *out);

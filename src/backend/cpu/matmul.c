@@ -70,10 +70,14 @@ void tr_band_multiply(const tr_machine *m, tr_bench *bench, int slot, size_t tok
                          .out = bench->out[slot],
                          .next = band_weights(m, next),
                          .panels = bench->panels};
-    if (band.weight->column_stride) {
+    job.transposed = band.weight->column_stride != 0;
+    if (job.transposed)
         job.row_bytes = tr_type_bytes(job.type, band.weight->column_stride);
-        m->kernels->matmul_transposed(&job);
-    } else {
+
+    /* The number of tokens has no say, or a row's result would depend on its batch. */
+    bool is_float = m->kernels->input_format[job.type] == TR_INPUT_FLOAT;
+    if (job.transposed || (is_float && m->program->has_many_rows))
+        m->kernels->matmul_by_panels(&job);
+    else
         m->kernels->matmul[job.type](&job);
-    }
 }

@@ -101,7 +101,11 @@ static void matmul(const tr_matmul_job *job) {
     }
 }
 
-static void matmul_transposed(const tr_matmul_job *job) {
+static void matmul_by_panels(const tr_matmul_job *job) {
+    if (!job->transposed) {
+        matmul(job);
+        return;
+    }
     memset(job->out, 0, job->tokens * sizeof *job->out);
     for (size_t column = 0; column < job->columns; column++) {
         float weights[TR_JOB_ROWS];
@@ -183,7 +187,7 @@ static uint32_t read_lines(const uint8_t *data, size_t size) {
 
 void tr_kernels_add_portable(tr_kernels *kernels) {
     *kernels = (tr_kernels){.quantise = quantise,
-                            .matmul_transposed = matmul_transposed,
+                            .matmul_by_panels = matmul_by_panels,
                             .gelu_tanh = gelu_tanh,
                             .swiglu = swiglu,
                             .to_half = to_half,

@@ -1,4 +1,4 @@
-/* Kernels on floats: matmul with unquantised weights, attention's product, and activations. */
+/* Kernels on floats: matmul with unquantised weights, and activations. */
 #include <math.h>
 
 #include "base/half.h"
@@ -91,84 +91,6 @@ INLINE void matmul_floats(tr_type type, const tr_matmul_job *job) {
 static void matmul_f32(const tr_matmul_job *job) { matmul_floats(TR_F32, job); }
 static void matmul_f16(const tr_matmul_job *job) { matmul_floats(TR_F16, job); }
 static void matmul_bf16(const tr_matmul_job *job) { matmul_floats(TR_BF16, job); }
-
-/* ---- Attention's product ---- */
-
-#define HALF_ROWS 6
-#define MOST_HALF_VECTORS 4
-
-INLINE void half_tile(int rows, int vectors, const tr_half_product *p, size_t row, size_t column) {
-    const float *a = p->a + row * p->a_stride;
-    const uint16_t *b = p->b + column;
-    float *c = p->c + row * p->c_stride + column;
-    const size_t a_stride = p->a_stride, step_bytes = (size_t)vectors * LANES * sizeof *b;
-    /* The first tiles, between them, touch as much of the next b as they read of this one. */
-    const void *next = row ? (const void *)b : beyond(p->next, column * p->depth * sizeof *b);
-
-    vfloat sums[HALF_ROWS][MOST_HALF_VECTORS];
-    UNROLLED_FOR (int r = 0; r < rows; r++) {
-        UNROLLED_FOR (int v = 0; v < vectors; v++)
-            sums[r][v] = p->overwrite ? vf_set(0) : vf_load(c + r * p->c_stride + v * LANES);
-    }
-    for (size_t k = 0; k < p->depth; k++, b += p->b_stride) {
-        vfloat columns[MOST_HALF_VECTORS];
-        for (size_t line = 0; line < step_bytes; line += CACHE_LINE)
-            prefetch(beyond(next, k * step_bytes + line));
-        UNROLLED_FOR (int v = 0; v < vectors; v++)
-            columns[v] = vf_load_half(b + v * LANES);
-        UNROLLED_FOR (int r = 0; r < rows; r++) {
-            vfloat x = vf_set(a[r * a_stride + k]);
-            UNROLLED_FOR (int v = 0; v < vectors; v++)
-                sums[r][v] = vf_multiply_add(columns[v], x, sums[r][v]);
-        }
-    }
-    UNROLLED_FOR (int r = 0; r < rows; r++) {
-        UNROLLED_FOR (int v = 0; v < vectors; v++)
-            vf_store(c + r * p->c_stride + v * LANES, sums[r][v]);
-    }
-}
-
-INLINE void half_rows(int rows, const tr_half_product *p, size_t row) {
-    const int widest = rows <= 2 || REGISTERS > 16 ? MOST_HALF_VECTORS : 2;
-    size_t column = 0;
-    for (; column + (size_t)widest * LANES <= p->columns; column += (size_t)widest * LANES)
-        half_tile(rows, widest, p, row, column);
-    for (; column < p->columns; column += 16)
-        half_tile(rows, 16 / LANES, p, row, column);
-}
-
-static void multiply_half(const tr_half_product *given) {
-    const tr_half_product p = *given; /* a copy, which no store can alias */
-    for (size_t row = 0; row < p.rows;) {
-        size_t left = p.rows - row;
-        size_t rows = left > HALF_ROWS && left <= 8 ? 4 : TR_MIN(left, HALF_ROWS);
-        switch (rows) {
-        case 1: half_rows(1, &p, row); break;
-        case 2: half_rows(2, &p, row); break;
-        case 3: half_rows(3, &p, row); break;
-        case 4: half_rows(4, &p, row); break;
-        case 5: half_rows(5, &p, row); break;
-        default: half_rows(HALF_ROWS, &p, row); break;
-        }
-        row += rows;
-    }
-}
-
-static void expand(const tr_byte_matrix *given, uint16_t *halves) {
-    const tr_byte_matrix m = *given;
-    for (size_t row = 0, at = 0; row < m.rows; row++) {
-        const uint16_t *down_scales = m.scales + row / TR_PART * m.columns;
-        for (size_t column = 0; column < m.columns; column += TR_PART, at += TR_PART) {
-            prefetch(beyond(m.next, at));
-            vfloat across = m.down ? vf_set(0) : vf_from_half(vi_set(m.scales[at / TR_PART]), 0);
-            UNROLLED_FOR (size_t i = 0; i < TR_PART; i += LANES) {
-                vfloat scale = m.down ? vf_load_half(down_scales + column + i) : across;
-                vf_store_half(halves + at + i,
-                              vf_multiply(vf_from_int(vi_load_bytes(m.codes + at + i)), scale));
-            }
-        }
-    }
-}
 
 /* ---- Element by element ---- */
 

@@ -7,6 +7,7 @@
 #include "backend/cpu/simd/quantised.h"
 #include "backend/cpu/simd/floats.h"
 #include "backend/cpu/simd/float_panels.h"
+#include "backend/cpu/simd/halves.h"
 #include "backend/cpu/simd/limits.h"
 /* clang-format on */
 
@@ -20,7 +21,7 @@ static void install(tr_kernels *kernels) {
     kernels->matmul[TR_F32] = matmul_f32;
     kernels->matmul[TR_F16] = matmul_f16;
     kernels->matmul[TR_BF16] = matmul_bf16;
-    kernels->matmul_transposed = matmul_transposed;
+    kernels->matmul_by_panels = matmul_by_panels;
     kernels->gelu_tanh = gelu_tanh;
     kernels->quantise = quantise;
     kernels->swiglu = swiglu;

@@ -76,7 +76,8 @@ INLINE void vi_load_side(const uint8_t *from, size_t stride, int side, vint word
     UNROLLED_FOR (size_t r = 0; r < 4; r++) {
         vint low = load_two(fourths[0] + r * stride, fourths[1] + r * stride);
         vint high = load_two(fourths[2] + r * stride, fourths[3] + r * stride);
-        rows[r] = side ? _mm512_shuffle_i32x4(low, high, 0xdd) : _mm512_shuffle_i32x4(low, high, 0x88);
+        rows[r] =
+            side ? _mm512_shuffle_i32x4(low, high, 0xdd) : _mm512_shuffle_i32x4(low, high, 0x88);
     }
     transpose_quarters(rows, words);
 }

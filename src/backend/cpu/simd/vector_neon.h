@@ -18,6 +18,8 @@ INLINE void prefetch(const void *address) { __prefetch(address); }
 INLINE void prefetch(const void *address) { __builtin_prefetch(address); }
 #endif
 
+INLINE void prefetch_far(const void *address) { prefetch(address); }
+
 INLINE int8x16_t as_bytes(vint v) { return vreinterpretq_s8_s32(v); }
 INLINE vint from_bytes(int8x16_t v) { return vreinterpretq_s32_s8(v); }
 INLINE uint32x4_t as_unsigned(vint v) { return vreinterpretq_u32_s32(v); }

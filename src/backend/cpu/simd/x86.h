@@ -11,6 +11,9 @@
 
 INLINE void prefetch(const void *address) { _mm_prefetch((const char *)address, _MM_HINT_T0); }
 
+/* For data that is not wanted soon, and may stay out of L1. */
+INLINE void prefetch_far(const void *address) { _mm_prefetch((const char *)address, _MM_HINT_T1); }
+
 INLINE int32_t sum_sixteen_bytes(const int8_t *bytes) {
     __m128i raised = _mm_xor_si128(_mm_loadu_si128((const __m128i *)bytes), _mm_set1_epi8(-128));
     __m128i halves = _mm_sad_epu8(raised, _mm_setzero_si128());
