@@ -1,4 +1,4 @@
-# compare.py builds the drivers itself, against the peers that it is given.
+# runtimes.py builds the drivers itself, against the peers that it is given.
 foreach(name kernels repeat sample)
     add_executable(bench_${name} ${name}.c)
     target_include_directories(bench_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)

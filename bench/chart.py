@@ -20,6 +20,14 @@ def text(x: float, y: float, content: str, style: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(content)}</text>'
 
 
+def print_svg(width: int, height: int, shapes: list[str]) -> None:
+    size = f'width="{width}" height="{height}"'
+    print(
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    )
+    print(f'<rect {size} fill="white"/>', *shapes, "</svg>", sep="\n")
+
+
 def bars(result: Result, left: int, top: int) -> list[str]:
     """Each group has its own scale: it compares runtimes, and not models."""
     speeds = {name: result[name]["tokens_per_second"] for name in COLOURS if name in result}
@@ -53,12 +61,7 @@ def main() -> None:
         shapes += bars(
             result, lefts[result["test"]], TOP + rows.index(label(result)) * GROUP_HEIGHT
         )
-
-    size = f'width="{LABEL_WIDTH + 2 * PANEL_WIDTH}" height="{TOP + len(rows) * GROUP_HEIGHT}"'
-    print(
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
-    )
-    print(f'<rect {size} fill="white"/>', *shapes, "</svg>", sep="\n")
+    print_svg(LABEL_WIDTH + 2 * PANEL_WIDTH, TOP + len(rows) * GROUP_HEIGHT, shapes)
 
 
 if __name__ == "__main__":

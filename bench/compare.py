@@ -15,7 +15,9 @@ import platform
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from runtimes import BENCH, Driver, Runtime, peer_runtime, tare_runtime
@@ -32,13 +34,15 @@ def processor() -> str:
     return f"{name}, family {fields.get('cpu family', '?')} model {fields.get('model', '?')}"
 
 
-def run_rounds(drivers: list[Driver], request: str, tokens: int, rounds: int, keep: int) -> Samples:
+def run_rounds(
+    drivers: list[Driver], speed_of: Callable[[Driver, int], float], rounds: int, keep: int
+) -> Samples:
+    """`speed_of` is given a driver and the number of the round."""
     speeds: Samples = {}
     for index in range(rounds):
         for driver in drivers if index % 2 == 0 else reversed(drivers):
-            speed = tokens / driver.seconds(request, tokens)
+            speed = speed_of(driver, index)
             speeds.setdefault((driver.runtime, driver.variant), []).append(speed)
-            print(f"{request} {driver.runtime} {driver.variant}: {speed:.2f}", file=sys.stderr)
         if index == 0:
             ranked = sorted(drivers, key=lambda d: speeds[d.runtime, d.variant], reverse=True)
             drivers = [
@@ -67,6 +71,12 @@ def variants_of(runtime: Runtime, args: argparse.Namespace) -> list[str]:
     return [v for v in runtime.variants if not {v, f"{runtime.name}:{v}"} & set(args.skip)]
 
 
+def text_speed(request: str, tokens: int, driver: Driver, _round: int) -> float:
+    speed = tokens / driver.seconds(request, tokens)
+    print(f"{request} {driver.runtime} {driver.variant}: {speed:.2f}", file=sys.stderr)
+    return speed
+
+
 def compare_speed(runtimes: list[Runtime], args: argparse.Namespace) -> list[dict[str, object]]:
     context = args.depth + max(args.prompt, args.generate, 512)
     with ExitStack() as stack:
@@ -80,7 +90,9 @@ def compare_speed(runtimes: list[Runtime], args: argparse.Namespace) -> list[dic
             driver.seconds("fill", args.depth)
         return [
             {"test": request, "tokens": tokens, "depth": args.depth}
-            | summarise(run_rounds(drivers, request, tokens, args.rounds, args.keep))
+            | summarise(
+                run_rounds(drivers, partial(text_speed, request, tokens), args.rounds, args.keep)
+            )
             for request, tokens in (("prompt", args.prompt), ("generate", args.generate))
             if tokens
         ]
@@ -107,21 +119,25 @@ def compare_start(runtimes: list[Runtime], args: argparse.Namespace) -> list[dic
     ]
 
 
-def main() -> None:
+def make_parser(description: str | None, **counts: int) -> argparse.ArgumentParser:
+    """With the flags that all comparisons take, and one for each of `counts`."""
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("model", type=Path)
     parser.add_argument("--llama-cpp", type=Path, help="a built checkout of llama.cpp")
-    parser.add_argument("--ik", type=Path, help="a built checkout of ik_llama.cpp")
     parser.add_argument("--build", type=Path, default=BENCH.parent / "build", help="tare's")
     parser.add_argument("--kernels", default="", help="tare's, such as avx2 [the fastest]")
     parser.add_argument("--skip", action="append", default=[], help="VARIANT, or PEER:VARIANT")
-    parser.add_argument("--first-token", action="store_true", help="time loading instead")
-    for name, default in dict(
-        threads=2, rounds=7, keep=2, prompt=512, generate=32, depth=0
-    ).items():
+    for name, default in counts.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"[{default}]")
+    return parser
+
+
+def main() -> None:
+    parser = make_parser(__doc__, threads=2, rounds=7, keep=2, prompt=512, generate=32, depth=0)
+    parser.add_argument("--ik", type=Path, help="a built checkout of ik_llama.cpp")
+    parser.add_argument("--first-token", action="store_true", help="time loading instead")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:

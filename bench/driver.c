@@ -1,23 +1,37 @@
-/* Keeps a runtime loaded, and times what compare.py asks of it.
+/* Keeps a runtime loaded, and times what the scripts here ask of it.
  *
- *     driver MODEL THREADS CONTEXT VARIANT
+ *     driver MODEL THREADS CONTEXT VARIANT [PROJECTOR]
  *
- * It first prints the seconds from opening to the first token. Then each line of input gets one
- * line of output, in seconds:
+ * Each line of input gets one line of output, which starts with the seconds that it took:
+ *     open          loads the model, and reads one token
+ *     close         frees everything
  *     fill N        reads N tokens, and keeps them as the depth of later requests
  *     prompt N      reads N tokens
- *     generate N    runs N steps of one token */
+ *     generate N    runs N steps of one token
+ *     look N W H S  captions W x H pixels of seed S in N tokens, and adds driver_caption's results
+ * An empty line does nothing. */
 #include "driver.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
-static double now(void) {
+double driver_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+void *driver_take_pages(size_t size) {
+    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return start == MAP_FAILED ? NULL : start;
+}
+
+void driver_return_pages(void *start, size_t size) {
+    if (start)
+        munmap(start, size);
 }
 
 static int number(const char *text) {
@@ -40,28 +54,70 @@ static bool feed(int first, int count, int batch) {
 }
 
 static bool report(double start) {
-    return printf("%.6f\n", now() - start) > 0 && fflush(stdout) == 0;
+    return printf("%.6f\n", driver_now() - start) > 0;
+}
+
+static bool look(char *arguments) {
+    int given[4];
+    for (size_t i = 0; i < 4; i++)
+        given[i] = (int)strtol(arguments, &arguments, 10);
+    driver_caption c = {.answer_tokens = given[0], .width = given[1], .height = given[2]};
+    size_t size = (size_t)3 * (size_t)c.width * (size_t)c.height;
+    uint8_t *pixels = driver_take_pages(size);
+    uint32_t noise = (uint32_t)given[3];
+    for (size_t i = 0; pixels && i < size; i++)
+        pixels[i] = (uint8_t)((noise = noise * 1664525 + 1013904223) >> 24);
+    c.pixels = pixels;
+
+    double start = driver_now();
+    bool ok = pixels && driver_look(&c) &&
+              printf("%.6f %.6f %d %d %llu\n", driver_now() - start, c.encode_seconds,
+                     c.image_tokens, c.prompt_tokens, (unsigned long long)c.ledger_bytes) > 0;
+    driver_return_pages(pixels, size);
+    return ok;
+}
+
+typedef struct state {
+    driver_settings settings;
+    bool is_open;
+    int depth;
+} state;
+
+static bool read_tokens(state *s, char request, int count) {
+    s->depth = request == 'f' ? 0 : s->depth;
+    driver_trim(s->depth);
+    double start = driver_now();
+    bool ok = feed(s->depth, count, request == 'g' ? 1 : DRIVER_BATCH) && report(start);
+    s->depth = request == 'f' ? count : s->depth;
+    return ok;
+}
+
+static bool serve(state *s, char *line) {
+    char *arguments = line + strcspn(line, " ");
+    double start = driver_now();
+    switch (line[0]) {
+    case '\n': return report(start);
+    case 'o': return (s->is_open = driver_open(&s->settings)) && feed(0, 1, 1) && report(start);
+    case 'c':
+        driver_close();
+        s->is_open = false;
+        s->depth = 0;
+        return report(start);
+    case 'l': return look(arguments);
+    default: return read_tokens(s, line[0], number(arguments));
+    }
 }
 
 int main(int argc, char **argv) {
-    if (argc != 5) {
-        fprintf(stderr, "usage: driver MODEL THREADS CONTEXT VARIANT\n");
+    if (argc != 5 && argc != 6) {
+        fprintf(stderr, "usage: driver MODEL THREADS CONTEXT VARIANT [PROJECTOR]\n");
         return 2;
     }
-    driver_settings settings = {argv[1], number(argv[2]), number(argv[3]), argv[4]};
-    double start = now();
-    if (!driver_open(&settings))
-        return 1;
-    bool ok = feed(0, 1, 1) && report(start);
-    int depth = 0;
-    for (char line[64]; ok && fgets(line, sizeof line, stdin);) {
-        int count = number(line + strcspn(line, " "));
-        depth = line[0] == 'f' ? 0 : depth;
-        driver_trim(depth);
-        start = now();
-        ok = feed(depth, count, line[0] == 'g' ? 1 : DRIVER_BATCH) && report(start);
-        depth = line[0] == 'f' ? count : depth;
-    }
-    driver_close();
+    state s = {.settings = {argv[1], number(argv[2]), number(argv[3]), argv[4], argv[5]}};
+    bool ok = true;
+    for (char line[64]; ok && fgets(line, sizeof line, stdin);)
+        ok = serve(&s, line) && fflush(stdout) == 0;
+    if (s.is_open)
+        driver_close();
     return !ok;
 }

@@ -1,5 +1,6 @@
 """Builds a driver for tare and for each peer, and talks to running drivers."""
 
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,11 +25,10 @@ def compile_driver(
                 "cc",
                 "-O2",
                 "-Wno-deprecated-declarations",
-                *flags,
                 *(f"-I{folder}" for folder in includes),
             ),
             *(BENCH / "driver.c", BENCH / source, library, f"-Wl,-rpath,{library.parent}"),
-            *("-o", out),
+            *(*flags, "-o", out),
         ],
         check=True,
     )
@@ -41,7 +41,7 @@ def tare_runtime(build: Path, kernels: str, scratch: Path) -> Runtime:
     return Runtime("tare", driver, (kernels,))
 
 
-def peer_runtime(name: str, checkout: Path, scratch: Path) -> Runtime:
+def peer_runtime(name: str, checkout: Path, scratch: Path, *, vision: bool = False) -> Runtime:
     """`checkout` holds the peer's source, built with shared libraries in a folder below it."""
     library = next(checkout.resolve().glob("build*/**/libllama.so"), None)
     if library is None:
@@ -50,43 +50,77 @@ def peer_runtime(name: str, checkout: Path, scratch: Path) -> Runtime:
     if name == "ik":
         driver = compile_driver(scratch / name, "driver_peer.c", includes, library, "-DIK")
         return Runtime(name, driver, ("flash", "flash repack"))
-    driver = compile_driver(scratch / name, "driver_peer.c", includes, library)
+    mtmd = ["-DMTMD", f"-I{checkout}/tools/mtmd", str(library.with_name("libmtmd.so"))]
+    driver = compile_driver(
+        scratch / name, "driver_peer.c", includes, library, *(mtmd if vision else [])
+    )
     return Runtime(name, driver, ("flash repack", "flash", "repack", "plain"))
 
 
-class Driver:
-    """One runtime with one model loaded."""
+@dataclass(frozen=True)
+class Caption:
+    """See driver_caption in driver.h."""
 
-    def __init__(self, runtime: Runtime, variant: str, model: Path, threads: int, context: int):
+    seconds: float
+    encode_seconds: float
+    image_tokens: float
+    prompt_tokens: float
+    ledger_bytes: float
+
+
+class Driver:
+    """One runtime with one model, which is loaded within a `with` block."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        variant: str,
+        model: Path,
+        threads: int,
+        context: int,
+        projector: Path | None = None,
+    ):
         self.runtime, self.variant = runtime.name, variant
+        command = [runtime.driver, model, threads, context, variant]
         self.process = subprocess.Popen(
-            [runtime.driver, model, str(threads), str(context), variant],
+            [*map(str, command), *([str(projector)] if projector else [])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if runtime.name == "tare" else subprocess.DEVNULL,
             text=True,
         )
-        self.first_token_seconds = self._read_seconds()
+        self._ask()  # waits until it runs
+        self.starting_mib = self.private_mib()
 
-    def _read_seconds(self) -> float:
+    def _ask(self, *request: object) -> list[float]:
         assert self.process.stdout
+        print(*request, file=self.process.stdin, flush=True)
         for line in self.process.stdout:
-            if line.strip().replace(".", "", 1).isdigit():  # ik prints its own lines too
-                return float(line)
+            if re.fullmatch(r"\d+\.\d+( [\d.]+)*", line.strip()):  # ik prints its own lines too
+                return [float(word) for word in line.split()]
         raise SystemExit(f"{self.runtime} ({self.variant}) failed, or its logits are not finite")
 
-    def seconds(self, request: str, tokens: int) -> float:
-        print(request, tokens, file=self.process.stdin, flush=True)
-        return self._read_seconds()
+    def seconds(self, *request: object) -> float:
+        return self._ask(*request)[0]
+
+    def caption(self, size: tuple[int, int], seed: int, answer_tokens: int) -> Caption:
+        return Caption(*self._ask("look", answer_tokens, *size, seed))
+
+    def status_mib(self, field: str) -> float:
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
     def private_mib(self) -> float:
-        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1024
+        return self.status_mib("RssAnon")
+
+    def end(self) -> None:
+        self.process.communicate()
 
     def __enter__(self) -> "Driver":
+        self.first_token_seconds = self.seconds("open")
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self.process.communicate()
+        self.end()
