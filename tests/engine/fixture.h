@@ -49,6 +49,33 @@ static inline void open_rig(rig *r, recipe from) {
     assert_int_equal(tare_model_get_info(r->model)->vocabulary_size, VOCABULARY);
 }
 
+enum { DENSE_GGUF, EXPERTS_FOLDER, EXPERTS_GGUF, DENSE_FOLDER, SEEING_MODELS };
+
+/* A model that sees, and leaves small images small. */
+static inline recipe seeing(int which) {
+    static const char *const paths[SEEING_MODELS][2] = {
+        {MODEL("tiny-qwen3vl.gguf"), MODEL("tiny-qwen3vl-mmproj.gguf")},
+        {MODEL("tiny-qwen3vlmoe")},
+        {MODEL("tiny-qwen3vlmoe.gguf"), MODEL("tiny-qwen3vlmoe-mmproj.gguf")},
+        {MODEL("tiny-qwen3vl")}};
+    return (recipe){paths[which][0], paths[which][1], .threads = 2, .context_tokens = 1024,
+                    .image_min_tokens = 1};
+}
+
+static inline tare_plan plan_of(rig *r, recipe from) {
+    tare_runtime_options runtime_options = runtime_options_of(&from);
+    tare_model_options options = model_options_of(&from);
+    tare_plan plan = TARE_PLAN_INIT;
+    r->runtime = tare_runtime_open(&runtime_options, &r->err);
+    assert_ok(r, tare_model_plan(r->runtime, from.path, &options, &plan, &r->err));
+    rig_close(r);
+    return plan;
+}
+
+static inline uint64_t encoder_bytes(const rig *r) {
+    return tare_model_memory(r->model).by_purpose[TARE_FOR_ENCODER].private_bytes;
+}
+
 static inline tare_session *open_session(rig *r, int32_t context_tokens) {
     tare_session_options options = TARE_SESSION_OPTIONS_INIT;
     options.context_tokens = context_tokens;
@@ -80,6 +107,23 @@ static inline const job *job_named(const char *name) {
             return &jobs[i];
     abort();
 }
+
+/* The ways to end a call that is running on the rig's session. */
+typedef void action_fn(rig *r);
+
+static inline void cancel(rig *r) {
+    tare_session_cancel(r->session);
+}
+
+static inline void close_session(rig *r) {
+    tare_session_close(r->session);
+}
+
+static inline void close_model(rig *r) {
+    tare_model_close(r->model);
+}
+
+static action_fn *const endings[] = {cancel, close_session, close_model, rig_close};
 
 /* Each test gets a rig that is not yet open, and need not close it. */
 static inline int make_rig(void **state) {

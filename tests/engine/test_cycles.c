@@ -1,7 +1,7 @@
 /* Zero at close, by the system's own figures. */
 #include "base/system.h"
 #include "base/thread.h"
-#include "engine/fixture.h"
+#include "engine/pictures.h"
 
 #define ALLOWED_GROWTH_BYTES (256 * TR_KIB)
 
@@ -62,11 +62,57 @@ static void cycles_of_every_feature_leave_nothing(void **state) {
     assert_int_equal(growth_over(*state, use_every_feature, count), 0);
 }
 
+/* Now and then a video. No two are alike, but numbers 0 and 1,000 are of one size. */
+static void caption_a_new_picture(rig *r, int number) {
+    tare_image image = noise(200 - number * 37 % 200, 125 - number * 53 % 125, (size_t)number);
+    image.frames = number % 10 == 9 ? 3 : 0;
+    tare_message question = about(&image, 1, "Describe");
+    tare_chat_options options = answer_options(r, 2);
+    tare_result result = TARE_RESULT_INIT;
+    assert_ok(r, tare_chat(r->session, &question, 1, &options, &result, &r->err));
+    assert_true(result.encoded_tokens > 0);
+    assert_int_equal(encoder_bytes(r), 0);
+}
+
+static void a_thousand_captions_in_one_session_leave_nothing(void **state) {
+    rig *r = *state;
+    recipe from = seeing(DENSE_GGUF);
+    from.batch_rows = 32; /* scratch turns resident on first use; the first caption uses it all */
+    open_rig(r, from);
+    assert_int_equal(growth_over(r, caption_a_new_picture, SANITIZED ? 10 : 1000), 0);
+}
+
+static void load_caption_and_close(rig *r, int number) {
+    open_rig(r, seeing(number % SEEING_MODELS));
+    caption_a_new_picture(r, number);
+    rig_close(r);
+}
+
+static void a_thousand_cycles_with_a_caption_leave_nothing(void **state) {
+    assert_int_equal(growth_over(*state, load_caption_and_close, SANITIZED ? 10 : 1000), 0);
+}
+
+static void see_in_every_way(rig *r, int number) {
+    recipe from = seeing(number % SEEING_MODELS);
+    from.copy_weights = number / SEEING_MODELS % 2;
+    if (!run_every_job(from, &r->err))
+        fail_msg("%s: %s", from.path, r->err.message);
+}
+
+static void cycles_of_every_way_to_see_leave_nothing(void **state) {
+    int count = full_run() && !SANITIZED ? 1000 : 2 * SEEING_MODELS;
+    assert_int_equal(growth_over(*state, see_in_every_way, count), 0);
+}
+
 static void fail_to_load(rig *r, int number) {
-    const recipe wrong[] = {{.path = MODEL("tiny-qwen2/config.json")},
-                            {.path = MODEL("absent.gguf")},
-                            {.path = TEST_MODELS},
-                            {.path = SMALLEST_MODEL, .memory_limit_bytes = TR_MIB}};
+    const recipe wrong[] = {
+        {.path = MODEL("tiny-qwen2/config.json")},
+        {.path = MODEL("absent.gguf")},
+        {.path = TEST_MODELS},
+        {seeing(DENSE_GGUF).path, .projector_path = MODEL("absent.gguf")},
+        {seeing(DENSE_GGUF).path, .projector_path = SMALLEST_MODEL},
+        {seeing(DENSE_GGUF).path, .projector_path = seeing(EXPERTS_GGUF).projector_path},
+        {.path = SMALLEST_MODEL, .memory_limit_bytes = TR_MIB}};
     assert_int_not_equal(rig_open(r, wrong[(size_t)number % TR_COUNT(wrong)]), TARE_OK);
     rig_close(r);
 }
@@ -131,6 +177,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_thousand_cycles_leave_nothing),
         TEST(cycles_of_every_feature_leave_nothing),
+        TEST(a_thousand_captions_in_one_session_leave_nothing),
+        TEST(a_thousand_cycles_with_a_caption_leave_nothing),
+        TEST(cycles_of_every_way_to_see_leave_nothing),
         TEST(failed_loads_leave_nothing),
         TEST(a_runtime_without_a_model_keeps_no_thread_or_file),
         TEST(the_check_sees_a_forgotten_close),

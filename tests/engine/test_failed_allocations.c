@@ -7,6 +7,14 @@ static recipe small(const char *path, bool copy_weights) {
         .path = path, .context_tokens = 128, .batch_rows = 16, .copy_weights = copy_weights};
 }
 
+static recipe small_seeing(int which, bool copy_weights) {
+    recipe from = seeing(which);
+    from.context_tokens = 128;
+    from.batch_rows = 16;
+    from.copy_weights = copy_weights;
+    return from;
+}
+
 /* A quick run tries each of the first allocations, and a thinning sample of the rest. */
 static long next_to_fail(long n) {
     return n + 1 + (full_run() ? 0 : n / (SANITIZED ? 4 : 24));
@@ -27,6 +35,7 @@ static bool fail_nth(rig *r, recipe from, const job *work, long n, bool keep_fai
     bool injected = atomic_load(&allocator.failures) > 0;
     if (status != (injected ? TARE_ERROR_MEMORY : TARE_OK))
         fail_msg("%s, allocation %ld: status %d: %s", work->name, n, status, r->err.message);
+    assert_int_equal(encoder_bytes(r), 0);
     if (digest_of(r, work) != expected)
         fail_msg("%s, allocation %ld: the next call gave another result", work->name, n);
     tare_model_close(r->model);
@@ -54,7 +63,7 @@ static void sweep(rig *r, recipe from, const job *work) {
 
 static void every_job_survives_on_a_gguf(void **state) {
     for (size_t i = 0; i < job_count; i++)
-        if (!jobs[i].is_slow)
+        if (!jobs[i].is_slow && !jobs[i].sees)
             sweep(*state, small(SMALLEST_MODEL, false), &jobs[i]);
 }
 
@@ -71,6 +80,20 @@ static void quantised_experts_survive(void **state) {
 
 static void copying_the_weights_survives(void **state) {
     sweep(*state, small(SMALLEST_MODEL, true), job_named("load"));
+}
+
+static void seeing_survives(void **state) {
+    for (int which = 0; which < (full_run() ? SEEING_MODELS : 1); which++)
+        for (size_t i = 0; i < job_count; i++)
+            if (jobs[i].sees)
+                sweep(*state, small_seeing(which, false), &jobs[i]);
+    sweep(*state, small_seeing(EXPERTS_FOLDER, false), job_named("encode_and_step"));
+}
+
+static void opening_an_encoder_survives(void **state) {
+    sweep(*state, small_seeing(DENSE_GGUF, false), job_named("plan"));
+    sweep(*state, small_seeing(DENSE_GGUF, true), job_named("load"));
+    sweep(*state, small_seeing(EXPERTS_FOLDER, false), job_named("load"));
 }
 
 static bool open_and_close(const tare_allocator *allocator, void *context, tare_error *err) {
@@ -108,9 +131,14 @@ static void a_step_that_fails_changes_no_session(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(the_first_open_survives),      TEST(every_job_survives_on_a_gguf),
-        TEST(opening_a_folder_survives),    TEST(quantised_experts_survive),
-        TEST(copying_the_weights_survives), TEST(a_step_that_fails_changes_no_session),
+        TEST(the_first_open_survives),
+        TEST(every_job_survives_on_a_gguf),
+        TEST(opening_a_folder_survives),
+        TEST(quantised_experts_survive),
+        TEST(copying_the_weights_survives),
+        TEST(a_step_that_fails_changes_no_session),
+        TEST(seeing_survives),
+        TEST(opening_an_encoder_survives),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

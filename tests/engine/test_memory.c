@@ -11,16 +11,6 @@ static uint64_t private_bytes(tare_memory memory) {
     return memory.total.private_bytes;
 }
 
-static tare_plan plan_of(rig *r, recipe from) {
-    tare_runtime_options runtime_options = runtime_options_of(&from);
-    tare_model_options options = model_options_of(&from);
-    tare_plan plan = TARE_PLAN_INIT;
-    r->runtime = tare_runtime_open(&runtime_options, &r->err);
-    assert_ok(r, tare_model_plan(r->runtime, from.path, &options, &plan, &r->err));
-    rig_close(r);
-    return plan;
-}
-
 typedef struct watch {
     uint64_t base_bytes, peak_bytes;
 } watch;

@@ -42,7 +42,7 @@ static const char *start_afresh(rig *r) {
     recipe from = r->recipe;
     from.threads = SANITIZED ? 1 : 2; /* ThreadSanitizer allows no new thread after a fork */
     rig_close(r);
-    if (rig_open(r, from) != TARE_OK || job_named("chat")->run(r) != TARE_OK)
+    if (rig_open(r, from) != TARE_OK || job_named("caption")->run(r) != TARE_OK)
         return "a new runtime failed";
     rig_close(r);
     return r->digest == parents_answer ? NULL : "the answer differs";
@@ -50,32 +50,31 @@ static const char *start_afresh(rig *r) {
 
 static void a_child_gets_errors_and_may_close_or_start_afresh(void **state) {
     rig *r = *state;
-    open_rig(r, (recipe){.threads = 3});
-    uint64_t answer = digest_of(r, job_named("chat"));
+    recipe from = seeing(DENSE_GGUF);
+    from.threads = 3;
+    open_rig(r, from);
+    uint64_t answer = digest_of(r, job_named("caption"));
     assert_int_equal(status_of_child(r, refuse_all_then_close), 0);
     assert_int_equal(status_of_child(r, start_afresh), 0);
-    assert_int_equal(digest_of(r, job_named("chat")), answer);
+    assert_int_equal(digest_of(r, job_named("caption")), answer);
 }
 
 typedef struct talker {
     rig rig;
+    const job *work;
     atomic_bool done;
 } talker;
 
 static void *keep_talking(void *argument) {
     talker *t = argument;
-    while (!atomic_load(&t->done) && job_named("chat")->run(&t->rig) == TARE_OK) {
+    while (!atomic_load(&t->done) && t->work->run(&t->rig) == TARE_OK) {
     }
     return NULL;
 }
 
-/* The child inherits whatever locks and unfinished calls the other thread had. */
-static void a_fork_in_the_middle_of_another_threads_call_is_no_worse(void **state) {
-    rig *r = *state;
-    if (SANITIZED)
-        skip(); /* the sanitizer's own locks do not survive it */
-    open_rig(r, (recipe){0});
-    talker t = {*r, false};
+static void fork_during(rig *r, recipe from, const job *work) {
+    open_rig(r, from);
+    talker t = {*r, work, false};
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, keep_talking, &t), 0);
     int status = 0;
@@ -85,6 +84,15 @@ static void a_fork_in_the_middle_of_another_threads_call_is_no_worse(void **stat
     pthread_join(thread, NULL);
     assert_int_equal(status, 0);
     assert_ok(&t.rig, t.rig.err.status);
+    rig_close(r);
+}
+
+/* The child inherits whatever locks and unfinished calls the other thread had. */
+static void a_fork_in_the_middle_of_another_threads_call_is_no_worse(void **state) {
+    if (SANITIZED)
+        skip(); /* the sanitizer's own locks do not survive it */
+    fork_during(*state, (recipe){0}, job_named("chat"));
+    fork_during(*state, seeing(DENSE_GGUF), job_named("encode_and_step"));
 }
 
 static void copy_model_file(temp_folder *to, const char *name) {
@@ -99,15 +107,38 @@ static void copy_model_file(temp_folder *to, const char *name) {
 }
 
 typedef struct stored_model {
-    const char *name;
-    const char *files[4]; /* the weights first */
+    const char *architecture, *name;
+    const char *files[4];  /* those that change */
+    const char *projector; /* or NULL */
 } stored_model;
 
 static const stored_model stored_models[] = {
-    {"tiny-qwen2.gguf", {"tiny-qwen2.gguf"}},
-    {"tiny-qwen2",
+    {"qwen2", "tiny-qwen2.gguf", {"tiny-qwen2.gguf"}, NULL},
+    {"qwen2",
+     "tiny-qwen2",
      {"tiny-qwen2/model.safetensors", "tiny-qwen2/config.json", "tiny-qwen2/tokenizer.json",
-      "tiny-qwen2/tokenizer_config.json"}}};
+      "tiny-qwen2/tokenizer_config.json"},
+     NULL},
+    {"qwen3vl", "tiny-qwen3vl.gguf", {"tiny-qwen3vl-mmproj.gguf"}, "tiny-qwen3vl-mmproj.gguf"},
+    {"qwen3vl",
+     "tiny-qwen3vl",
+     {"tiny-qwen3vl/model.safetensors", "tiny-qwen3vl/config.json", "tiny-qwen3vl/tokenizer.json",
+      "tiny-qwen3vl/tokenizer_config.json"},
+     NULL}};
+
+static void open_a_copy(rig *r, temp_folder *folder, const stored_model *model, bool copy_weights) {
+    static char projector_path[TEMP_PATH_BYTES];
+    recipe from = {.image_min_tokens = 1, .copy_weights = copy_weights};
+    for (size_t i = 0; i < TR_COUNT(model->files) && model->files[i]; i++)
+        copy_model_file(folder, model->files[i]);
+    if (model->projector) {
+        copy_model_file(folder, model->name);
+        from.projector_path =
+            memcpy(projector_path, temp_folder_path(folder, model->projector), TEMP_PATH_BYTES);
+    }
+    from.path = temp_folder_path(folder, model->name);
+    open_rig(r, from);
+}
 
 typedef enum change { OVERWRITE, TRUNCATE, REPLACE } change;
 
@@ -115,14 +146,11 @@ typedef enum change { OVERWRITE, TRUNCATE, REPLACE } change;
 static void run_after(rig *r, const stored_model *model, change kind, bool copy_weights) {
     temp_folder folder;
     temp_folder_open(&folder);
-    for (size_t i = 0; i < TR_COUNT(model->files) && model->files[i]; i++)
-        copy_model_file(&folder, model->files[i]);
-    open_rig(
-        r, (recipe){.path = temp_folder_path(&folder, model->name), .copy_weights = copy_weights});
+    open_a_copy(r, &folder, model, copy_weights);
     uint64_t expected[64];
     assert_true(job_count <= TR_COUNT(expected));
     for (size_t i = 0; i < job_count; i++)
-        expected[i] = jobs[i].is_slow ? 0 : digest_of(r, &jobs[i]);
+        expected[i] = jobs[i].is_slow || !can_run(r, &jobs[i]) ? 0 : digest_of(r, &jobs[i]);
 
     for (size_t i = 0; i < TR_COUNT(model->files) && model->files[i]; i++) {
         if (kind == REPLACE)
@@ -134,18 +162,20 @@ static void run_after(rig *r, const stored_model *model, change kind, bool copy_
     }
 
     bool exposed = kind != REPLACE && !copy_weights;
+    const char *changed = model->projector ? model->projector : model->name;
     for (size_t i = 0; i < job_count; i++) {
-        if (jobs[i].opens_path || (jobs[i].is_slow && !exposed))
+        if (jobs[i].opens_path || (jobs[i].is_slow && !exposed) || !can_run(r, &jobs[i]))
             continue;
         r->digest = 0;
         tare_status status = jobs[i].run(r);
-        bool noticed = status == TARE_ERROR_CHANGED && strstr(r->err.message, model->name);
+        bool noticed = status == TARE_ERROR_CHANGED && strstr(r->err.message, changed);
         bool unaffected = status == TARE_OK && r->digest == expected[i];
         if (!(exposed ? noticed || (unaffected && !jobs[i].reads_weights) : unaffected))
             fail_msg("%s of %s: status %d: %s", jobs[i].name, model->name, status, r->err.message);
     }
+    assert_int_equal(encoder_bytes(r), 0);
     const tare_model_info *info = tare_model_get_info(r->model);
-    assert_string_equal(info->architecture, "qwen2");
+    assert_string_equal(info->architecture, model->architecture);
     assert_non_null(strstr(info->chat_template, "<|im_start|>"));
     rig_close(r);
     temp_folder_close(&folder);

@@ -12,8 +12,8 @@
 /* Past one block of keys, and no multiple of a tile. */
 #define LENGTH (SANITIZED ? 21 : 75)
 
-static const char *const kernel_sets[] = {"portable",   "avx2", "avx512bw", "avxvnni", "avx512",
-                                          "avx512bf16", "neon", "i8mm"};
+static const char *const kernel_sets[] = {"portable", "avx2",       "avx512bw", "avxvnni",
+                                          "avx512",   "avx512bf16", "neon",     "i8mm"};
 
 static float expected[LENGTH][VOCABULARY], found[LENGTH][VOCABULARY];
 

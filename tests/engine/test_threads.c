@@ -10,22 +10,6 @@
 #define PROMPT_TOKENS 1024
 #define BATCH_ROWS 4
 
-typedef void action_fn(rig *r);
-
-static void cancel(rig *r) {
-    tare_session_cancel(r->session);
-}
-
-static void close_session(rig *r) {
-    tare_session_close(r->session);
-}
-
-static void close_model(rig *r) {
-    tare_model_close(r->model);
-}
-
-static action_fn *const endings[] = {cancel, close_session, close_model, rig_close};
-
 /* A completion that lasts for seconds unless something ends it. */
 typedef struct long_call {
     rig *r;
@@ -312,7 +296,7 @@ static void call_back_in(rig *r) {
     rig inner = *r;
     inner.session = open_session(r, 0);
     for (size_t i = 0; i < job_count; i++)
-        if (!jobs[i].is_slow)
+        if (!jobs[i].is_slow && can_run(r, &jobs[i]))
             digest_of(&inner, &jobs[i]);
     cancel(r);
 }
@@ -337,7 +321,10 @@ static void *run_all_jobs(void *argument) {
 
 static void threads_that_share_a_model_get_what_one_alone_gets(void **state) {
     rig *r = *state;
-    open_rig(r, (recipe){.context_tokens = 128, .batch_rows = 8});
+    recipe from = seeing(DENSE_GGUF); /* so that it can run every job */
+    from.context_tokens = 128;
+    from.batch_rows = 8;
+    open_rig(r, from);
     rig shares[4];
     pthread_t threads[TR_COUNT(shares)];
     for (size_t i = 0; i < TR_COUNT(shares); i++) {

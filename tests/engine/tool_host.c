@@ -1,4 +1,4 @@
-/* A host for valgrind to watch: engine_host MEMORY PLUGIN MODEL...
+/* A host for valgrind to watch: engine_host MEMORY PLUGIN [--mmproj PROJECTOR] MODEL...
  *
  * Runs every job on each model. PLUGIN is jobs.c linked to libtare.so, or "-" for the static copy
  * in this program. MEMORY is "pages", "heap" (whose every block valgrind sees), or "leaky", a heap
@@ -25,13 +25,13 @@ static int fail(const char *message) {
 
 int main(int argc, char **argv) {
     if (argc < 4)
-        return fail("usage: engine_host pages|heap|leaky PLUGIN MODEL...");
+        return fail("usage: engine_host pages|heap|leaky PLUGIN [--mmproj PROJECTOR] MODEL...");
     test_allocator heap;
     test_allocator_init(&heap);
     honest_release = heap.table.release;
     if (strcmp(argv[1], "leaky") == 0)
         heap.table.release = release_all_but_one;
-    recipe from = {.threads = 2, .context_tokens = 128, .batch_rows = 32};
+    recipe from = {.threads = 2, .context_tokens = 128, .batch_rows = 32, .image_min_tokens = 1};
     from.allocator = strcmp(argv[1], "pages") == 0 ? NULL : &heap.table;
 
     bool (*run)(recipe, tare_error *) = run_every_job;
@@ -45,6 +45,9 @@ int main(int argc, char **argv) {
     }
     for (int i = 3; i < argc; i++) {
         tare_error err;
+        bool has_projector = strcmp(argv[i], "--mmproj") == 0 && i + 2 < argc;
+        from.projector_path = has_projector ? argv[i + 1] : NULL;
+        i += has_projector ? 2 : 0;
         from.path = argv[i];
         if (!run(from, &err))
             return fail(err.message);

@@ -5,6 +5,7 @@
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define MAX_VOCABULARY 512
+#define MAX_FEATURES 512
 
 tare_runtime_options runtime_options_of(const recipe *from) {
     tare_runtime_options options = TARE_RUNTIME_OPTIONS_INIT;
@@ -24,6 +25,10 @@ tare_model_options model_options_of(const recipe *from) {
     options.key_cache = from->key_cache;
     options.value_cache = from->value_cache;
     options.copy_weights = from->copy_weights;
+    options.projector_path = from->projector_path;
+    options.image_min_tokens = from->image_min_tokens;
+    options.image_max_tokens = from->image_max_tokens;
+    options.planned_image = from->planned_image;
     return options;
 }
 
@@ -213,6 +218,91 @@ static tare_status sample(rig *r) {
     return status;
 }
 
+/* ---- Images and video ---- */
+
+void paint(uint8_t *pixels, size_t size, uint32_t seed) {
+    for (size_t i = 0; i < size; i++)
+        pixels[i] = (uint8_t)((seed = seed * 1664525 + 1013904223) >> 24);
+}
+
+/* Two images and a video of three frames, which share their pixels. */
+typedef struct album {
+    uint8_t pixels[3 * 70 * 50];
+    tare_image images[2], video;
+} album;
+
+static void fill_album(album *a) {
+    static const double seconds[] = {0, 1.5, 4};
+    paint(a->pixels, sizeof a->pixels, 1);
+    a->images[0] = (tare_image){a->pixels, .width = 70, .height = 50};
+    a->images[1] = (tare_image){a->pixels, 20, 45, .row_bytes = 77, .text_offset = 3};
+    a->video = (tare_image){a->pixels, 35, 30, .frames = COUNT(seconds), .seconds = seconds};
+}
+
+static tare_status ask_about(rig *r, const tare_image *images, size_t count) {
+    const tare_message question = {"user", "What is this?", .images = images, .image_count = count};
+    tare_chat_options options = answer_options(r, 3);
+    return tare_chat(r->session, &question, 1, &options, NULL, &r->err);
+}
+
+static tare_status caption(rig *r) {
+    album a;
+    fill_album(&a);
+    return ask_about(r, a.images, 1);
+}
+
+static tare_status caption_two_images(rig *r) {
+    album a;
+    fill_album(&a);
+    return ask_about(r, a.images, 2);
+}
+
+static tare_status caption_video(rig *r) {
+    album a;
+    fill_album(&a);
+    return ask_about(r, &a.video, 1);
+}
+
+static tare_status prefill_a_later_turn(rig *r) {
+    album a;
+    fill_album(&a);
+    const tare_message messages[] = {{.role = "user", .text = "Hello"},
+                                     {.role = "assistant", .text = "Hello"},
+                                     {.role = "user", .images = a.images, .image_count = 1}};
+    float logits[MAX_VOCABULARY] = {0};
+    tare_status status =
+        tare_chat_prefill(r->session, messages, COUNT(messages), NULL, logits, NULL, &r->err);
+    return digest_if_ok(r, status, logits, sizeof logits);
+}
+
+static tare_status encode_and_step(rig *r) {
+    album a;
+    fill_album(&a);
+    const tare_image image = {a.pixels, 64, 32, .resized = true};
+    float features[2 * MAX_FEATURES], logits[MAX_VOCABULARY] = {0};
+    const tare_row rows[] = {
+        {r->session, .position = (const int32_t[]){0, 0, 0}, .features = features},
+        {r->session, .position = (const int32_t[]){0, 0, 1}, .logits = logits,
+         .features = features + tare_model_get_info(r->model)->feature_size}};
+    bool ok = tare_session_trim(r->session, 0, &r->err) == TARE_OK &&
+              tare_image_encode(r->session, &image, 0, features, NULL, NULL, &r->err) == TARE_OK &&
+              tare_step(r->model, rows, COUNT(rows), &r->err) == TARE_OK;
+    return digest_if_ok(r, ok ? TARE_OK : r->err.status, logits, sizeof logits);
+}
+
+static tare_status measure_and_resize(rig *r) {
+    album a;
+    fill_album(&a);
+    tare_image_grid grid;
+    uint8_t resized[3 * 3 * 40 * 20];
+    tare_status status = tare_image_measure(r->model, &a.video, &grid, &r->err);
+    if (digest_if_ok(r, status, &grid, sizeof grid) == TARE_OK)
+        status = tare_image_resize(r->model, &a.video, 40, 20, resized, &r->err);
+    return digest_if_ok(r, status, resized, sizeof resized);
+}
+
+/* ---- All of them ---- */
+
 const job jobs[] = {
     {"load", load, .opens_path = true},
     {"load_vocabulary", load_vocabulary, .opens_path = true},
@@ -227,16 +317,26 @@ const job jobs[] = {
     {"chat_with_tools", chat_with_tools, .reads_weights = true},
     {"complete", complete, .reads_weights = true},
     {"step_copy_and_trim", step_copy_and_trim, .reads_weights = true},
+    {"caption", caption, .reads_weights = true, .sees = true},
+    {"caption_two_images", caption_two_images, .reads_weights = true, .sees = true},
+    {"caption_video", caption_video, .reads_weights = true, .sees = true},
+    {"prefill_a_later_turn", prefill_a_later_turn, .reads_weights = true, .sees = true},
+    {"encode_and_step", encode_and_step, .reads_weights = true, .sees = true},
+    {"measure_and_resize", measure_and_resize, .sees = true},
     {"measure_limits", measure_limits, .reads_weights = true, .is_slow = true},
 };
 
 const size_t job_count = COUNT(jobs);
 
+bool can_run(const rig *r, const job *work) {
+    return !work->sees || tare_model_get_info(r->model)->feature_size > 0;
+}
+
 bool run_every_job(recipe from, tare_error *err) {
     rig r;
     bool ok = rig_open(&r, from) == TARE_OK;
     for (size_t i = 0; ok && i < job_count; i++)
-        ok = jobs[i].is_slow || jobs[i].run(&r) == TARE_OK;
+        ok = jobs[i].is_slow || !can_run(&r, &jobs[i]) || jobs[i].run(&r) == TARE_OK;
     rig_close(&r);
     *err = r.err;
     return ok;

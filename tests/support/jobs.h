@@ -8,11 +8,13 @@
 
 /* What to open. Zero leaves an option at its default. */
 typedef struct recipe {
-    const char *path;
+    const char *path, *projector_path;
     const tare_allocator *allocator;
     const char *cpu_kernels;
     uint64_t memory_limit_bytes;
     int32_t threads, context_tokens, batch_rows, sessions, logit_rows;
+    int32_t image_min_tokens, image_max_tokens;
+    const tare_image *planned_image;
     tare_cache_type key_cache, value_cache;
     bool copy_weights;
 } recipe;
@@ -40,6 +42,9 @@ bool digest_text(void *user, const char *text, size_t size);
 /* Greedy, and exactly `tokens` long. The answer goes to the rig's digest. */
 tare_chat_options answer_options(rig *r, int32_t tokens);
 
+/* Fills an image with seeded noise. */
+void paint(uint8_t *pixels, size_t size, uint32_t seed);
+
 /* A job closes what it opens, and gives the same digest whatever the session held before. */
 typedef struct job {
     const char *name;
@@ -47,12 +52,15 @@ typedef struct job {
     bool reads_weights; /* of the rig's own model */
     bool opens_path;    /* and so depends on how the model is stored */
     bool is_slow;       /* it fills a stretch of time, so tests that repeat jobs leave it out */
+    bool sees;          /* and so needs a vision encoder */
 } job;
 
 extern const job jobs[];
 extern const size_t job_count;
 
-/* Opens, runs every job that is not slow, and closes. */
+bool can_run(const rig *r, const job *work);
+
+/* Opens, runs every job that the model can and that is not slow, and closes. */
 bool run_every_job(recipe from, tare_error *err);
 
 #endif
