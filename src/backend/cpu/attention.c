@@ -118,6 +118,11 @@ static void attend_segment(const attention *a, desk *d, size_t head, bundle b, s
     }
 }
 
+/* One of the two shares that merge has the larger score, and needs no call. */
+static float fade(float below_largest) {
+    return below_largest == 0 ? 1 : expf(below_largest);
+}
+
 /* Adds a segment to a query's running result, and finishes the result at its last segment. */
 static void merge(const attention *a, size_t head, size_t query, size_t first_slot, share part,
                   const float *restrict values, share *total) {
@@ -130,7 +135,7 @@ static void merge(const attention *a, size_t head, size_t query, size_t first_sl
         memcpy(out, values, size * sizeof(float));
     } else {
         float largest = TR_MAX(total->largest, part.largest);
-        float keep = expf(total->largest - largest), take = expf(part.largest - largest);
+        float keep = fade(total->largest - largest), take = fade(part.largest - largest);
         *total = (share){largest, total->weight * keep + part.weight * take};
         for (size_t k = 0; k < size; k++)
             out[k] = out[k] * keep + values[k] * take;

@@ -94,34 +94,69 @@ static void matmul_bf16(const tr_matmul_job *job) { matmul_floats(TR_BF16, job);
 
 /* ---- Element by element ---- */
 
+#define EXP_VECTORS 4 /* each is one long chain, so several go side by side */
+
 /* exp(x) = 2^n * exp(r), with |r| <= ln(2) / 2 and a Taylor series for exp(r), to about 2 parts in
- * 10^7. It is exactly 0 from -88 down, and stays finite above 88. */
-INLINE vfloat vf_exp(vfloat x) {
+ * 10^7. It is exactly 0 from -88 down. No x may be above 88. */
+INLINE void exp_each(int count, vfloat *x) {
     static const float series[] = {1 / 120.0f, 1 / 24.0f, 1 / 6.0f, 0.5f, 1, 1};
-    x = vf_min(vf_set(88), vf_max(vf_set(-88), x));
-    vint n = vf_round(vf_multiply(x, vf_set(1.44269504f)));
-    vfloat r = vf_multiply_add(vf_from_int(n), vf_set(-0.693359375f), x); /* exact */
-    r = vf_multiply_add(vf_from_int(n), vf_set(2.12194440e-4f), r);
-    vfloat sum = vf_set(1 / 720.0f);
-    UNROLLED_FOR (size_t i = 0; i < TR_COUNT(series); i++)
-        sum = vf_multiply_add(sum, r, vf_set(series[i]));
-    return vf_multiply(sum, vf_from_bits(vi_left(vi_add(n, vi_set(127)), 23)));
+    /* Adding this rounds to a whole number, and leaves the bits of 2^n's exponent at the bottom. */
+    const vfloat rounder = vf_set(0x1.8p23f + 127);
+    vfloat rounded[EXP_VECTORS], sums[EXP_VECTORS];
+    UNROLLED_FOR (int v = 0; v < count; v++) {
+        x[v] = vf_max(vf_set(-88), x[v]);
+        rounded[v] = vf_multiply_add(x[v], vf_set(1.44269504f), rounder);
+    }
+    UNROLLED_FOR (int v = 0; v < count; v++) {
+        vfloat n = vf_subtract(rounded[v], rounder);
+        x[v] = vf_multiply_add(n, vf_set(-0.693359375f), x[v]); /* exact */
+        x[v] = vf_multiply_add(n, vf_set(2.12194440e-4f), x[v]);
+        sums[v] = vf_set(1 / 720.0f);
+    }
+    UNROLLED_FOR (size_t i = 0; i < TR_COUNT(series); i++) {
+        UNROLLED_FOR (int v = 0; v < count; v++)
+            sums[v] = vf_multiply_add(sums[v], x[v], vf_set(series[i]));
+    }
+    UNROLLED_FOR (int v = 0; v < count; v++)
+        x[v] = vf_multiply(sums[v], vf_from_bits(vi_left(vf_bits(rounded[v]), 23)));
+}
+
+/* Stays finite above 88. */
+INLINE vfloat vf_exp(vfloat x) {
+    x = vf_min(vf_set(88), x);
+    exp_each(1, &x);
+    return x;
+}
+
+INLINE vfloat exponentiate_some(int count, float *scores, vfloat most, vfloat sum) {
+    vfloat x[EXP_VECTORS];
+    UNROLLED_FOR (int v = 0; v < count; v++)
+        x[v] = vf_subtract(vf_load(scores + v * LANES), most);
+    exp_each(count, x);
+    UNROLLED_FOR (int v = 0; v < count; v++) {
+        vf_store(scores + v * LANES, x[v]);
+        sum = vf_add(sum, x[v]);
+    }
+    return sum;
 }
 
 static float exponentiate(float *scores, size_t count, float *largest) {
-    size_t padded = tr_round_up(count, LANES);
+    const size_t padded = tr_round_up(count, LANES), step = (size_t)EXP_VECTORS * LANES;
+    const size_t whole = padded / step * step;
     for (size_t i = count; i < padded; i++)
         scores[i] = -INFINITY;
     vfloat most = vf_set(-INFINITY), sum = vf_set(0);
-    for (size_t i = 0; i < padded; i += LANES)
+    for (const float *x = scores; x < scores + whole; x += step)
+        most = vf_max(most, vf_max(vf_max(vf_load(x), vf_load(x + LANES)),
+                                   vf_max(vf_load(x + 2 * LANES), vf_load(x + 3 * LANES))));
+    for (size_t i = whole; i < padded; i += LANES)
         most = vf_max(most, vf_load(scores + i));
     *largest = vf_largest(most);
     most = vf_set(*largest);
-    for (size_t i = 0; i < padded; i += LANES) {
-        vfloat weight = vf_exp(vf_subtract(vf_load(scores + i), most));
-        vf_store(scores + i, weight);
-        sum = vf_add(sum, weight);
-    }
+    for (size_t i = 0; i < whole; i += step)
+        sum = exponentiate_some(EXP_VECTORS, scores + i, most, sum);
+    for (size_t i = whole; i < padded; i += LANES)
+        sum = exponentiate_some(1, scores + i, most, sum);
     return vf_sum(sum);
 }
 
