@@ -108,7 +108,8 @@ typedef struct reading {
     tare_model *model;
     tare_image_grid grid;
     uint8_t *pixels; /* resized, of every frame */
-    size_t done;
+    size_t capacity_bytes;
+    size_t done; /* frames */
 } reading;
 
 static bool receive_frames(reading *r, child *program, tr_arena *scratch, tare_error *err) {
@@ -142,10 +143,13 @@ static bool decode(reading *r, tr_arena *arena, const atomic_bool *cancelled, ta
     r->done = 0;
     if (tare_image_measure(r->model, image, &r->grid, err) != TARE_OK)
         return false;
-    size_t resized_bytes = 3 * (size_t)r->grid.width * (size_t)r->grid.height;
-    r->pixels = tr_alloc(arena, image->frames, resized_bytes, err);
-    if (!r->pixels)
-        return false;
+    size_t bytes = 3 * (size_t)r->grid.width * (size_t)r->grid.height * image->frames;
+    if (bytes > r->capacity_bytes) {
+        r->pixels = tr_alloc(arena, bytes, 1, err);
+        if (!r->pixels)
+            return false;
+        r->capacity_bytes = bytes;
+    }
     tr_arena scratch = tr_arena_make(arena->account, TARE_FOR_SCRATCH);
     child program;
     bool ok = start_decoder(&program, r->video, cancelled, err) &&

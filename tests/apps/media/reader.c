@@ -1,6 +1,7 @@
 /* Runs apps/media for the Python tests.
  *
  * usage: apps_media_reader probe|picture PATH...
+ *        apps_media_reader names NAME...           prints those that end like a picture's
  *        apps_media_reader memory PATH             prints what reading it many times leaves behind
  *        apps_media_reader video MODEL FPS MAX_FRAMES PATH...    with "-" for MODEL, only probes
  *        apps_media_reader sweep MODEL|- PATH      a video or a picture; fails and cancels it
@@ -141,6 +142,14 @@ static int print_each(request *r, char **paths) {
     return 0;
 }
 
+static int print_picture_names(char **names) {
+    for (; *names; names++) {
+        if (picture_has_extension(*names))
+            puts(*names);
+    }
+    return 0;
+}
+
 static int run_with_model(request *r, int argc, char **argv) {
     if (strcmp(argv[1], "sweep") == 0 && argc == 4) {
         r->is_video = r->model != NULL;
@@ -165,6 +174,8 @@ int main(int argc, char **argv) {
         return print_each(&r, argv + 2);
     if (strcmp(argv[1], "memory") == 0)
         return print_growth(&r);
+    if (strcmp(argv[1], "names") == 0)
+        return print_picture_names(argv + 2);
 
     tare_error err = {0};
     tare_runtime *runtime = tare_runtime_open(NULL, &err);

@@ -202,6 +202,12 @@ def test_names_do_not_matter(check):
     check({"really a png.jpg": saved(noise(), "PNG"), "-ü 猫: 100%.gif": saved(noise(), "WEBP")})
 
 
+def test_which_names_end_like_a_picture(reader):
+    pictures = ["a.jpg", "b.c.JPEG", "d.Png", "e.webp", "f.gif", "g.HEIC", "h.avif", "i.tif"]
+    others = ["jpg", "a.jpg.txt", "a.jp", "a.jpgs", "a.", "a.png/b", "a.mp4"]
+    assert reader.run("names", *others, *pictures).stdout.decode().split() == pictures
+
+
 def test_a_pipe(reader):
     data = saved(noise(size=(700, 600)), "PNG", compress_level=0)
     (read,) = reader("picture", "/dev/stdin", input=data)

@@ -38,7 +38,8 @@ def encode(path, frames, options=LOSSLESS, rate="10"):
 
 
 def every_frame(path, size=(WIDTH, HEIGHT)):
-    pixels = ffmpeg("-v quiet -i", path, "-vf settb=1,setpts=N -r 1 -f rawvideo -pix_fmt rgb24 -")
+    output = f"-vf settb=1,setpts=N -r 1 -s {size[0]}x{size[1]} -f rawvideo -pix_fmt rgb24 -"
+    pixels = ffmpeg("-v quiet -i", path, output)
     return np.frombuffer(pixels, np.uint8).reshape(-1, size[1], size[0], 3)
 
 
@@ -169,10 +170,8 @@ def test_rotation(read, tmp_path, matrix):
 
 
 def test_pixels_are_made_square(read, tmp_path):
-    frames = distinct_frames(4)
-    answer = read(encode(tmp_path / "a.mp4", frames, f"-vf setsar=2 {LOSSLESS}"))
-    assert answer.size == (2 * WIDTH, HEIGHT)
-    assert np.abs(answer.pixels - frames.repeat(2, axis=2).astype(int)).mean() < 8
+    path = encode(tmp_path / "a.mp4", distinct_frames(4), f"-vf setsar=2 {H264}")
+    assert_sampled(read(path), every_frame(path, (2 * WIDTH, HEIGHT)), 10)
 
 
 @pytest.mark.full
@@ -181,9 +180,7 @@ def test_a_size_that_changes_midway(read, tmp_path):
     large = encode(tmp_path / "b.h264", distinct_frames(27, (160, 90)), H264)
     path = tmp_path / "both.h264"
     path.write_bytes(small.read_bytes() + large.read_bytes())
-    scaled = ffmpeg("-i", large, f"-s {WIDTH}x{HEIGHT} -f rawvideo -pix_fmt rgb24 -")
-    scaled = np.frombuffer(scaled, np.uint8).reshape(-1, HEIGHT, WIDTH, 3)
-    assert_sampled(read(path), np.concatenate([every_frame(small), scaled]), 10)
+    assert_sampled(read(path), np.concatenate([every_frame(small), every_frame(large)]), 10)
 
 
 def test_frames_are_resized_as_transformers_resizes_them(reader, read, model, tmp_path):
@@ -198,7 +195,7 @@ def test_frames_are_resized_as_transformers_resizes_them(reader, read, model, tm
     assert np.array_equal(ours["pixel_values_videos"], theirs["pixel_values_videos"])
 
 
-@pytest.mark.parametrize("name", ["-i pipe:0 100%d 'ü'; $x\n.jpg", full("-"), full("concat:a|b")])
+@pytest.mark.parametrize("name", ["-i pipe:0 100%d 'ü'; $x\n.gif", full("-"), full("concat:a|b")])
 def test_a_path_is_only_a_file_name(read, clip, tmp_path, name):
     shutil.copy(clip, tmp_path / name)
     assert_sampled(read(name, cwd=tmp_path), every_frame(clip), 10)
