@@ -6,11 +6,19 @@ import zlib
 
 import numpy as np
 import pytest
-from apps.media import samples
 from apps.media.reading import Decoded, Refusal, Status, assert_refused
-from apps.media.samples import chunk, noise, png_header, replaced, saved, segment, write_all
+from apps.media.samples import (
+    chunk,
+    noise,
+    one_of_each,
+    png_header,
+    replaced,
+    saved,
+    segment,
+    write_all,
+)
 
-SAMPLES = samples.one_of_each()
+SAMPLES = one_of_each()
 
 
 @pytest.fixture

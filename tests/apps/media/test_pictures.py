@@ -6,9 +6,24 @@ import struct
 
 import numpy as np
 import pytest
-from apps.media import samples
 from apps.media.reading import Decoded
-from apps.media.samples import chunk, exif, noise, png, replaced, saved, segment, write_all
+from apps.media.samples import (
+    CHANNELS,
+    GREY,
+    GREY_ALPHA,
+    PALETTE,
+    RGB,
+    RGBA,
+    animation,
+    chunk,
+    exif,
+    noise,
+    png,
+    replaced,
+    saved,
+    segment,
+    write_all,
+)
 from PIL import Image, ImageOps, PngImagePlugin
 
 FORMATS = {"JPEG": {}, "PNG": {}, "WEBP": {"lossless": True, "method": 0}}
@@ -71,18 +86,18 @@ def test_harmless_quirks_pass(check):
         "zeroed scan range": replaced(jpeg, scan.stop - 2, 0),
         "JFIF 2": replaced(jpeg, 11, 2),
         "many segments": jpeg[:2] + b"\xff\xe1\0\2" * 20_000 + jpeg[2:],
-        "wrong profile": png(values, 8, samples.RGB, before=chunk(b"sRGB", b"\x09")),
-        "gamma": png(values, 8, samples.RGB, before=chunk(b"gAMA", struct.pack(">I", 100_000))),
+        "wrong profile": png(values, 8, RGB, before=chunk(b"sRGB", b"\x09")),
+        "gamma": png(values, 8, RGB, before=chunk(b"gAMA", struct.pack(">I", 100_000))),
     }
     check(files | {kind: saved(noise(), kind) + b"a motion photo's video" for kind in FORMATS})
 
 
 PNG_DEPTHS = {
-    samples.GREY: [1, 2, 4, 8, 16],
-    samples.RGB: [8, 16],
-    samples.PALETTE: [1, 2, 4, 8],
-    samples.GREY_ALPHA: [8, 16],
-    samples.RGBA: [8, 16],
+    GREY: [1, 2, 4, 8, 16],
+    RGB: [8, 16],
+    PALETTE: [1, 2, 4, 8],
+    GREY_ALPHA: [8, 16],
+    RGBA: [8, 16],
 }
 
 
@@ -93,22 +108,22 @@ def test_png_depths_and_interlacing(check, colour):
     sizes = [(1, 1), (2, 3), (5, 1), (19, 13)]
     for case in itertools.product(PNG_DEPTHS[colour], [False, True], sizes):
         depth, interlaced, size = case
-        values = random.integers(0, 1 << depth, (*size, samples.CHANNELS[colour]))
+        values = random.integers(0, 1 << depth, (*size, CHANNELS[colour]))
         before = b""
-        if colour == samples.PALETTE:
+        if colour == PALETTE:
             before = chunk(b"PLTE", random.bytes(3 << depth))
             before += chunk(b"tRNS", random.bytes(1 << depth - 1))
         files[case] = png(values, depth, colour, interlaced, before)
         # Pillow scales all other 16-bit pixels, but clips grey ones.
-        is_clipped = (colour, depth) == (samples.GREY, 16)
+        is_clipped = (colour, depth) == (GREY, 16)
         expected[case] = by_pillow(png(values >> 8, 8, colour) if is_clipped else files[case])
     check(files, expected)
 
 
 def test_a_transparent_colour_is_matched_at_full_depth(check):
     files, expected = {}, {}
-    for colour, depth in itertools.product([samples.GREY, samples.RGB], [8, 16]):
-        channels = samples.CHANNELS[colour]
+    for colour, depth in itertools.product([GREY, RGB], [8, 16]):
+        channels = CHANNELS[colour]
         values = np.array([[[6] * channels, [7] * channels]])
         key = chunk(b"tRNS", struct.pack(">H", 7) * channels)
         files[colour, depth] = png(values, depth, colour, before=key)
@@ -129,8 +144,8 @@ def test_webp_kinds(check):
         for mode, lossless in itertools.product(["RGB", "RGBA"], [False, True])
     }
     assert all(len(data) > 1 << 16 for data in files.values())
-    files["animation"] = samples.animation(lossless=True)
-    files["turned lossy animation"] = samples.animation(exif=exif(7))
+    files["animation"] = animation(lossless=True)
+    files["turned lossy animation"] = animation(exif=exif(7))
     check(files)
 
 
@@ -150,7 +165,7 @@ def test_orientation_in_other_places(check):
     text.add_itxt("XML:com.adobe.xmp", "<tiff:Orientation>8</tiff:Orientation>")
     values = np.asarray(noise()).astype(int)
     files = {
-        "after the pixels": png(values, 8, samples.RGB, True, after=chunk(b"eXIf", exif(7)[6:])),
+        "after the pixels": png(values, 8, RGB, True, after=chunk(b"eXIf", exif(7)[6:])),
         "jpeg xmp": saved(noise(), "JPEG", xmp=xmp),
         "webp xmp": saved(noise(), "WEBP", xmp=xmp),
         "png xmp": saved(noise(), "PNG", pnginfo=text),
