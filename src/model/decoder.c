@@ -48,7 +48,7 @@ tr_decoder tr_decoder_read(tr_builder *b, const char *architecture, bool sees) {
     d.context_tokens = tr_setting_count(s, "context_length", "max_position_embeddings", TR_REQUIRED,
                                         TR_MAX_CONTEXT_TOKENS);
     d.epsilon = (float)tr_setting_real(s, "attention.layer_norm_rms_epsilon", "rms_norm_eps", 1e-6);
-    d.rotation = tr_rotation_read(s, d.head_size, &d.context_tokens);
+    d.rotation = tr_rotation_read(s, d.head_size, sees ? 500000 : 10000, &d.context_tokens);
     if (sees)
         tr_rotation_interleave(&d.rotation, s);
     refuse_variants(&d);
@@ -76,8 +76,10 @@ static tr_value attend(tr_builder *b, const tr_decoder *d, tr_qkv heads, tr_valu
 
 static tr_value unembed(tr_builder *b, const tr_decoder *d, tr_value x) {
     const tr_tensor *table = tr_find_tensor(b, "token_embd");
-    bool tied = !tr_find_tensor(b, "output") &&
-                tr_setting_flag(&d->settings, NULL, "tie_word_embeddings", true);
+    tr_settings outer = d->settings; /* for this, transformers looks outside a text_config */
+    outer.section = b->weights->config;
+    bool tied =
+        !tr_find_tensor(b, "output") && tr_setting_flag(&outer, NULL, "tie_word_embeddings", true);
     tr_value h = tr_rms_norm(b, x, "output_norm", d->epsilon);
     return tr_linear(b, h, tied ? "token_embd" : "output", table ? (uint32_t)table->shape[1] : 0);
 }

@@ -48,7 +48,7 @@ typedef struct vision {
     bool is_folder;
     uint32_t blocks, width, hidden_width, head_size;
     tr_rotation rotation;
-    uint32_t deep_place[MAX_BLOCKS]; /* for each block, which feature it gives; or 0 */
+    uint32_t deep_place[MAX_BLOCKS]; /* for each block, its merger's place from 1; or 0 */
 } vision;
 
 /* ---- Settings ---- */
@@ -178,7 +178,7 @@ static tr_value project(tr_builder *b, const vision *v, tr_value joined, const c
 }
 
 /* GGUF numbers these mergers by their block, and a folder from 0. They normalise after joining. */
-static void merge_deep(tr_builder *b, const vision *v, tr_value x, uint32_t block) {
+static tr_value merge_deep(tr_builder *b, const vision *v, tr_value x, uint32_t block) {
     const tr_naming *usual = b->naming;
     tr_naming deep = *usual;
     deep.layer_prefix = v->is_folder ? "deepstack_merger_list." : "deepstack.";
@@ -186,18 +186,19 @@ static void merge_deep(tr_builder *b, const vision *v, tr_value x, uint32_t bloc
     b->layer = (int)(v->is_folder ? v->deep_place[block] - 1 : block);
     tr_value h = tr_join(b, x, tr_token_patches(&v->encoder->tiling));
     h = tr_layer_norm(b, h, "deep_norm", EPSILON);
-    v->encoder->features[v->deep_place[block]] = project(b, v, h, "deep_up", "deep_down");
+    h = project(b, v, h, "deep_up", "deep_down");
     b->naming = usual;
+    return h;
 }
 
 static void forward(tr_builder *b, const vision *v) {
     tr_value x = embed_patches(b, v);
     tr_value angles = tr_angles(b, &v->rotation);
-    for (uint32_t block = 0; block < v->blocks; block++) {
+    for (uint32_t block = 0, feature = 1; block < v->blocks; block++) {
         b->layer = (int)block;
         x = run_block(b, v, x, angles);
         if (v->deep_place[block])
-            merge_deep(b, v, x, block);
+            v->encoder->features[feature++] = merge_deep(b, v, x, block);
     }
     b->layer = TR_NO_LAYER;
     tr_value h = tr_layer_norm(b, x, "merger_norm", EPSILON);
@@ -210,6 +211,7 @@ bool tr_encoder_qwen3vl(tr_encoder *encoder, tr_arena *arena, const tr_weights *
     vision v = {encoder, .is_folder = weights->container == TR_CONTAINER_FOLDER};
     tr_builder b = tr_builder_start(&encoder->program, arena, weights,
                                     v.is_folder ? &folder_naming : &gguf_naming, err);
+    b.needs_biases = true;
     encoder->program.cache_types = (tr_cache_types){TR_F16, TR_F16};
     encoder->program.has_many_rows = true;
     encoder->marks =

@@ -99,11 +99,11 @@ static tr_settings rope_settings(const tr_settings *settings) {
     return rope;
 }
 
-tr_rotation tr_rotation_read(const tr_settings *settings, uint32_t head_size,
+tr_rotation tr_rotation_read(const tr_settings *settings, uint32_t head_size, double usual_base,
                              uint32_t *context_tokens) {
     tr_builder *b = settings->builder;
     scaling s = {.settings = rope_settings(settings)};
-    s.base = tr_setting_real(&s.settings, "rope.freq_base", "rope_theta", 10000);
+    s.base = tr_setting_real(&s.settings, "rope.freq_base", "rope_theta", usual_base);
 
     uint32_t size = tr_setting_count(settings, "rope.dimension_count", NULL, head_size, head_size);
     if (size % 2 || tr_setting_real(&s.settings, NULL, "partial_rotary_factor", 1) != 1)

@@ -76,9 +76,9 @@ void tr_setting_item(const tr_settings *s, const char *gguf_key, const char *con
             item = tr_gguf_array_next(&rest);
     else if (!stored && tr_json_is(list, TR_JSON_ARRAY) && index < list->count)
         item = list->items[index];
-    if (list && !tr_json_number(&item, number))
+    if (list && !(tr_json_number(&item, number) && *number >= 0))
         tr_builder_fail(s->builder, TARE_ERROR_FORMAT,
-                        "the setting %s must be a list of more than %zu numbers", key.text, index);
+                        "the setting %s must be a list of more than %zu counts", key.text, index);
 }
 
 bool tr_setting_flag(const tr_settings *s, const char *gguf_key, const char *config_key,

@@ -37,8 +37,9 @@ typedef struct tr_builder {
     tr_arena *arena;
     tare_error *err;
     bool failed;
-    int layer;  /* whose tensors the names refer to */
-    bool *used; /* by tensor */
+    bool needs_biases; /* a layer without one is then an error */
+    int layer;         /* whose tensors the names refer to */
+    bool *used;        /* by tensor */
     size_t op_capacity, value_capacity, weight_capacity, constant_capacity;
 } tr_builder;
 

@@ -129,7 +129,7 @@ tr_weight tr_bind_weight(tr_builder *b, const char *name, uint32_t rows, uint32_
 
 tr_weight tr_bind_bias(tr_builder *b, const char *name, uint32_t columns) {
     full_name bias = spell(b, name, 0, ".bias");
-    return find(b, bias) ? add_weights(b, require(b, bias, 1, 1, columns)) : 0;
+    return b->needs_biases || find(b, bias) ? add_weights(b, require(b, bias, 1, 1, columns)) : 0;
 }
 
 tr_weight tr_bind_kernel(tr_builder *b, const char *name, const char *suffix, uint32_t rows,
