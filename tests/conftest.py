@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.libtare import Library
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -12,6 +13,11 @@ ROOT = Path(__file__).resolve().parent.parent
 @pytest.fixture(scope="session")
 def build_dir():
     return Path(os.environ.get("TARE_BUILD", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def library(build_dir):
+    return Library(build_dir / "lib" / "libtare.so")
 
 
 @pytest.fixture(scope="session")

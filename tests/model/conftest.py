@@ -1,4 +1,4 @@
-"""The library, and tiny models of any shape."""
+"""Tiny models of any shape."""
 
 import json
 import shutil
@@ -10,12 +10,9 @@ from model_maker.folder import write_folder
 from model_maker.gguf_file import write_gguf
 from model_maker.values import random_floats
 from model_maker.vocabulary import make_vocabulary
-from support.libtare import Library
-
-
-@pytest.fixture(scope="session")
-def library(build_dir):
-    return Library(build_dir / "lib" / "libtare.so")
+from support import vision_models
+from support.vision_models import AWKWARD_VISION
+from support.vision_oracle import Judge
 
 
 @pytest.fixture
@@ -49,3 +46,18 @@ def with_config(tmp_path):
         return target
 
     return copy
+
+
+@pytest.fixture(scope="session")
+def judges(tmp_path_factory):
+    """Qwen3-VL folders that transformers built, each with its judge. Do not change them."""
+    root = tmp_path_factory.mktemp("vision")
+    made = {
+        "dense": vision_models.make_model(),
+        # Its last layer takes a DeepStack feature too.
+        "experts": vision_models.make_model(True, {"num_hidden_layers": 2}, AWKWARD_VISION),
+    }
+    for name, model in made.items():
+        folder = vision_models.save(root / name, model)
+        vision_models.as_published(folder, root / f"published {name}")
+    return {folder.name: Judge(folder) for folder in root.iterdir()}

@@ -22,8 +22,8 @@ torch.set_num_threads(1)
 transformers.logging.disable_progress_bar()
 
 
-def load(folder):
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+def load(folder, kind=transformers.AutoModelForCausalLM):
+    model, report = kind.from_pretrained(
         folder,
         dtype=torch.float32,
         attn_implementation="sdpa",
@@ -47,24 +47,26 @@ def _round_as_cached(values, is_q8):
     return torch.from_numpy(dequantize(quantize(values.contiguous().numpy(), kind), kind))
 
 
-class _Run(TorchFunctionMode):
-    """One forward pass, which may round as tare does, and which notes the routers' scores."""
+class Rounding(TorchFunctionMode):
+    """While entered, torch may round as tare does, and the routers' scores are noted. With
+    `quantised`, a list of weights, only their inputs become int8."""
 
-    def __init__(self, model, tokens, rounds_cache=False, int8_block=1, q8_cache=""):
+    def __init__(self, model, rounds_cache=False, int8_block=1, q8_cache="", quantised=None):
         super().__init__()
         self.rounds_cache, self.int8_block, self.q8_cache = rounds_cache, int8_block, q8_cache
         self.routers = {id(p) for name, p in model.named_parameters() if ".mlp.gate." in name}
+        self.quantised = quantised and {id(weight) for weight in quantised}
         self.scores = []
-        with torch.no_grad(), self:
-            self.logits = model(torch.from_numpy(tokens)[None], use_cache=False).logits[0].numpy()
 
     def __torch_function__(self, function, types, arguments=(), options=None):
-        is_router = function is functional.linear and id(arguments[1]) in self.routers
+        weight = id(arguments[1]) if function is functional.linear else None
+        is_router = weight in self.routers
+        is_quantised = weight in self.quantised if self.quantised else weight and not is_router
         if function is functional.scaled_dot_product_attention and self.rounds_cache:
             query, key, value = arguments
             key = _round_as_cached(key, "k" in self.q8_cache)
             arguments = (query, key, _round_as_cached(value, "v" in self.q8_cache))
-        elif function is functional.linear and self.int8_block > 1 and not is_router:
+        elif is_quantised and self.int8_block > 1:
             arguments = (_round_to_int8(arguments[0], self.int8_block), *arguments[1:])
         result = function(*arguments, **(options or {}))
         if is_router:
@@ -72,7 +74,16 @@ class _Run(TorchFunctionMode):
         return result
 
 
-def _distance(logits, expected):
+class _Run(Rounding):
+    """One forward pass over tokens."""
+
+    def __init__(self, model, tokens, *rounding):
+        super().__init__(model, *rounding)
+        with torch.no_grad(), self:
+            self.logits = model(torch.from_numpy(tokens)[None], use_cache=False).logits[0].numpy()
+
+
+def distance(logits, expected):
     """The error of the worst row, relative to the spread of its logits. NaN stays NaN."""
     return np.max(np.sqrt(np.mean((logits - expected) ** 2, axis=1)) / expected.std(axis=1))
 
@@ -84,10 +95,10 @@ class Expectation:
     tolerance: float
 
     def assert_met_by(self, logits):
-        assert _distance(logits, self.logits) <= self.tolerance
+        assert distance(logits, self.logits) <= self.tolerance
 
     def assert_missed_by(self, logits):
-        assert _distance(logits, self.logits) > self.tolerance
+        assert distance(logits, self.logits) > self.tolerance
 
 
 def expect(model, tokens, int8_block=1, q8_cache=""):
@@ -95,7 +106,7 @@ def expect(model, tokens, int8_block=1, q8_cache=""):
     holds "k" for keys in Q8_0, and "v" for values."""
     tokens = np.asarray(tokens)
     exact, rounded = _Run(model, tokens), _Run(model, tokens, True, int8_block, q8_cache)
-    tolerance = ALLOWED_MULTIPLE * _distance(rounded.logits, exact.logits)
+    tolerance = ALLOWED_MULTIPLE * distance(rounded.logits, exact.logits)
     return Expectation(tokens.tolist(), exact.logits, tolerance)
 
 
