@@ -9,7 +9,7 @@
 #define PUBLISHED_ASPECT 200
 #define DEFAULT_FRAMES_PER_SECOND 2
 #define MAX_SECONDS 1e9
-#define MAX_IMAGE_TOKENS (1 << 24)
+#define MAX_VIDEO_TOKENS (1 << 24)
 
 void tr_tiling_limit(tr_tiling *tiling, uint32_t least_tokens, uint32_t most_tokens) {
     uint64_t token_pixels = (uint64_t)tr_token_side(tiling) * tr_token_side(tiling);
@@ -112,10 +112,10 @@ bool tr_image_measure(const tr_tiling *tiling, const tare_image *image, tare_ima
     extent e = choose_extent(tiling, image);
     size_t slices = image->frames ? tr_divide_up(image->frames, TR_SLICE_FRAMES) : 1;
     double tokens = e.columns * e.rows * (double)slices;
-    if (tokens > MAX_IMAGE_TOKENS || e.columns * e.rows * side * side > TR_MAX_IMAGE_PIXELS)
+    if (tokens > MAX_VIDEO_TOKENS || e.columns * e.rows * side * side > TR_MAX_IMAGE_PIXELS)
         return TR_FAIL(err, TARE_ERROR_LIMIT,
                        "resized, the image would pass the limit of %d pixels or %d tokens",
-                       TR_MAX_IMAGE_PIXELS, MAX_IMAGE_TOKENS);
+                       TR_MAX_IMAGE_PIXELS, MAX_VIDEO_TOKENS);
     int32_t columns = (int32_t)e.columns, rows = (int32_t)e.rows;
     *grid = (tare_image_grid){columns * side, rows * side,     columns,
                               rows,           (int32_t)slices, (int32_t)tokens};
