@@ -1,4 +1,4 @@
-# The command line, and the example.
+# The command line, and the examples.
 pkg_check_modules(TARE_EDIT REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(TARE_CODECS REQUIRED IMPORTED_TARGET GLOBAL libjpeg libpng libwebpdemux libwebp)
 
@@ -14,7 +14,9 @@ target_include_directories(tare PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tare PRIVATE
     tare_static PkgConfig::TARE_EDIT PkgConfig::TARE_CODECS ${CMAKE_DL_LIBS})
 
-add_executable(example_chat ${PROJECT_SOURCE_DIR}/examples/chat.c)
-target_link_libraries(example_chat PRIVATE tare_static)
-set_target_properties(example_chat PROPERTIES
-    OUTPUT_NAME chat RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+foreach(example chat caption)
+    add_executable(example_${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
+    target_link_libraries(example_${example} PRIVATE tare_static)
+    set_target_properties(example_${example} PROPERTIES
+        OUTPUT_NAME ${example} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+endforeach()

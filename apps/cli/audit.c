@@ -2,14 +2,16 @@
 #include <inttypes.h>
 
 #include "cli/commands.h"
-#include "cli/conversation.h"
+#include "cli/survey.h"
 #include "cli/usage.h"
 
 #define MAX_CYCLES 100000
 #define GROWTH_ALLOWANCE_BYTES (256 * TR_KIB) /* over all cycles after the first */
+#define PATTERN_SIDE 512                      /* of the picture that stands in when none is given */
 
 typedef struct audit_settings {
     model_settings model;
+    attachment_settings attachments;
     const char *prompt;
     int32_t cycles;
     int32_t max_tokens;
@@ -30,6 +32,9 @@ static const flag_spec flags[] = {
 typedef struct cycle_figures {
     tr_process_usage loaded, closed;
     uint64_t ledger_bytes, ledger_peak_bytes; /* private, while loaded */
+    uint64_t peak_bytes;    /* private, by the system, sampled while the prompt was read */
+    uint64_t picture_bytes; /* that this program held */
+    int32_t encoded_tokens;
 } cycle_figures;
 
 typedef struct audit {
@@ -40,23 +45,68 @@ typedef struct audit {
     tr_buffer findings; /* apart by "; " */
 } audit;
 
+static conversation conversation_for(app_context *app, const audit_settings *s) {
+    conversation c = {.app = app,
+                      .options = TARE_CHAT_OPTIONS_INIT,
+                      .sampling = TARE_SAMPLING_INIT,
+                      .context_tokens = s->model.context_tokens,
+                      .watches_memory = true};
+    c.options.max_tokens = s->max_tokens;
+    c.options.ignore_end = true;
+    c.sampling.seed = 0;
+    return c;
+}
+
+static bool attach_pattern(tr_arena *arena, attachment_settings *attachments, tare_error *err) {
+    const size_t size = (size_t)3 * PATTERN_SIDE * PATTERN_SIDE;
+    uint8_t *pixels = TR_NEW(arena, uint8_t, size, err);
+    attachments->items = pixels ? TR_NEW(arena, attachment, 1, err) : NULL;
+    if (!attachments->items)
+        return false;
+    for (size_t i = 0; i < size; i++)
+        pixels[i] = (uint8_t)(i ^ (i >> 11));
+    attachments->count = 1;
+    attachments->items->path = "the test pattern";
+    attachments->items->clip.image = (tare_image){pixels, PATTERN_SIDE, .height = PATTERN_SIDE};
+    return true;
+}
+
+/* Gives a model that can see something to encode, and a context that holds it. */
+static bool prepare_images(app_context *app, audit_settings *s, tare_error *err) {
+    if (!s->attachments.count) {
+        if (!survey_sight(app, &s->model, err))
+            return false;
+        if (!s->model.sees)
+            return true;
+        if (!attach_pattern(&app->arena, &s->attachments, err))
+            return false;
+    }
+    conversation c = conversation_for(app, s);
+    forecast ahead;
+    if (!survey_turn(&c, &s->model, &s->attachments, s->prompt, &ahead, err))
+        return false;
+    s->model.context_tokens = ahead.context_tokens;
+    return true;
+}
+
 static bool run_cycle(app_context *app, const audit_settings *s, cycle_figures *cycle,
                       tare_error *err) {
     loaded_model loaded;
-    conversation c = {
-        .app = app, .options = TARE_CHAT_OPTIONS_INIT, .sampling = TARE_SAMPLING_INIT};
-    c.options.max_tokens = s->max_tokens;
-    c.options.ignore_end = true;
+    conversation c = conversation_for(app, s);
     bool ok = model_open(&loaded, app, &s->model, err);
     if (ok) {
-        c.model = loaded.model;
         c.raw = !loaded.info->chat_template;
-        c.sampling.seed = 0;
-        ok = conversation_ask(&c, s->prompt, err);
+        c.context_tokens = loaded.info->context_tokens; /* the plan's */
+        ok = conversation_start(&c, loaded.model, &s->attachments, err) &&
+             conversation_ask(&c, s->prompt, err);
+        for (size_t i = 0; i < c.attached; i++)
+            cycle->picture_bytes += c.attachments[i].pixels.held_bytes;
+        cycle->encoded_tokens = c.result.encoded_tokens;
         tare_memory ledger = tare_runtime_memory(loaded.runtime);
         cycle->ledger_bytes = ledger.total.private_bytes;
         cycle->ledger_peak_bytes = ledger.peak_private_bytes;
         cycle->loaded = tr_process_usage_now();
+        cycle->peak_bytes = TR_MAX(c.peak_private_bytes, cycle->loaded.private_bytes);
     }
     conversation_clear(&c);
     model_close(&loaded);
@@ -82,9 +132,10 @@ static short_text figure(uint64_t value, bool in_bytes) {
 static bool judge(audit *a, tare_error *err) {
     const tr_process_usage *before = &a->before, *first = &a->cycles[0].closed;
     const tr_process_usage *last = &a->cycles[a->count - 1].closed;
-    uint64_t most_loaded = 0, most_ledger = 0;
+    uint64_t system_peak = 0, most_ledger = 0;
+    uint64_t program = before->private_bytes + a->cycles[0].picture_bytes;
     for (size_t i = 0; i < a->count; i++) {
-        most_loaded = TR_MAX(most_loaded, a->cycles[i].loaded.private_bytes);
+        system_peak = TR_MAX(system_peak, a->cycles[i].peak_bytes);
         most_ledger = TR_MAX(most_ledger, a->cycles[i].ledger_peak_bytes);
     }
     /* The C library sets up its heap and its threads once, so growth counts from the first close.
@@ -97,8 +148,10 @@ static bool judge(audit *a, tare_error *err) {
                             {"descriptors grew", last->descriptors, before->descriptors, 0, false},
                             {"mappings grew", last->mappings, first->mappings, 0, false},
                             {"the ledger passed the plan", most_ledger, a->plan_bytes, 0, true},
-                            {"private memory passed the ledger", most_loaded,
-                             before->private_bytes + most_ledger, APP_ALLOWANCE_BYTES, true}};
+                            {"private memory passed the plan", system_peak, program + a->plan_bytes,
+                             APP_ALLOWANCE_BYTES, true},
+                            {"private memory passed the ledger", system_peak, program + most_ledger,
+                             APP_ALLOWANCE_BYTES, true}};
     for (const check *c = checks; c < checks + TR_COUNT(checks); c++)
         if (c->found > c->expected + c->allowance &&
             !tr_buffer_format(&a->findings, err, "%s%s (%s against %s)",
@@ -112,16 +165,18 @@ static bool judge(audit *a, tare_error *err) {
 /* ---- Reports ---- */
 
 static void print_heading(output *out, const audit *a) {
-    output_print(out, "%6s%44s  |  %s\n", "", "private memory while loaded", "after close");
-    output_print(out, "%6s%11s%11s%11s%11s  |", "cycle", "system", "ledger", "its peak", "plan");
+    output_print(out, "%6s%55s  |  %s\n", "", "private memory while loaded", "after close");
+    output_print(out, "%6s%11s%11s%11s%11s%11s  |", "cycle", "system", "its peak", "ledger",
+                 "its peak", "plan");
     usage_print_heading(out);
-    output_print(out, "%6s%44s  |", "before", "");
+    output_print(out, "%6s%55s  |", "before", "");
     usage_print(out, &a->before);
 }
 
 static void print_cycle(output *out, const audit *a, size_t index) {
     const cycle_figures *c = &a->cycles[index];
-    output_print(out, "%6zu%11s%11s%11s%11s  |", index + 1, size_text(c->loaded.private_bytes).text,
+    output_print(out, "%6zu%11s%11s%11s%11s%11s  |", index + 1,
+                 size_text(c->loaded.private_bytes).text, size_text(c->peak_bytes).text,
                  size_text(c->ledger_bytes).text, size_text(c->ledger_peak_bytes).text,
                  size_text(a->plan_bytes).text);
     usage_print(out, &c->closed);
@@ -139,6 +194,8 @@ static bool print_json(app_context *app, const audit *a, tare_error *err) {
         json_open(&json, NULL, '{');
         json_put(&json, "ledger_private_bytes", json_size(c->ledger_bytes));
         json_put(&json, "ledger_peak_private_bytes", json_size(c->ledger_peak_bytes));
+        json_put(&json, "system_peak_private_bytes", json_size(c->peak_bytes));
+        json_put(&json, "encoded_tokens", json_integer(c->encoded_tokens));
         usage_put(&json, "while_loaded", &c->loaded);
         usage_put(&json, "after_close", &c->closed);
         json_close(&json, '}');
@@ -152,7 +209,9 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     audit_settings *s = settings;
     audit a = {.count = (size_t)s->cycles, .findings = {.arena = &app->arena}};
     a.cycles = TR_NEW(&app->arena, cycle_figures, a.count, err);
-    if (!a.cycles || !model_locate(app, &s->model, err))
+    s->model.hub_projector = s->attachments.count ? HUB_PROJECTOR_NEEDED : HUB_PROJECTOR_WANTED;
+    if (!a.cycles || !attachments_probe(&s->attachments, &app->arena, err) ||
+        !model_locate(app, &s->model, err) || !prepare_images(app, s, err))
         return false;
     memset(a.cycles, 0,
            a.count * sizeof *a.cycles); /* touched now, or they would look like growth */
@@ -184,6 +243,8 @@ static bool run(app_context *app, void *settings, tare_error *err) {
 
 static const flag_group groups[] = {{"Model", model_source_flags, AT(model)},
                                     {"Audit", flags, 0},
+                                    {"Images and video", attachment_flags, AT(attachments)},
+                                    {"Vision encoder", model_vision_flags, AT(model)},
                                     {"Loading", model_loading_flags, AT(model)},
                                     {NULL, llama_flags, 0},
                                     {0}};

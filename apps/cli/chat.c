@@ -1,11 +1,14 @@
 /* The chat loop of `tare run`: turns and slash commands, from a terminal or from lines of input. */
 #include "cli/conversation.h"
+#include "cli/typed_path.h"
 #include "common/input.h"
 #include "common/line_editor.h"
 
-static const char help[] = "  /regen   write the last answer again\n"
-                           "  /clear   start a new conversation\n"
-                           "  /exit    leave; so does Ctrl-D\n"
+static const char help[] = "  /image PATH   attach a picture to your next message\n"
+                           "  /video PATH   attach a video\n"
+                           "  /regen        write the last answer again\n"
+                           "  /clear        start a new conversation\n"
+                           "  /exit         leave; so does Ctrl-D\n"
                            "Ctrl-C stops an answer. %s\n";
 
 static void print_help(conversation *c, bool multiline) {
@@ -23,9 +26,38 @@ static bool is_command(const char *text) {
     return text[0] == '/' && text[1] && !text[1 + strspn(text + 1, "abcdefghijklmnopqrstuvwxyz")];
 }
 
+/* What follows the command and its spaces, or NULL if the text is something else. */
+static const char *argument_of(const char *text, const char *command) {
+    size_t size = strlen(command);
+    if (strncmp(text, command, size) != 0 || (text[size] && text[size] != ' '))
+        return NULL;
+    return text + size + strspn(text + size, " ");
+}
+
+static bool is_attaching(const char *text) {
+    return argument_of(text, "/image") || argument_of(text, "/video");
+}
+
+static bool attach(conversation *c, const char *text, tare_error *err) {
+    attachment a = {.is_video = argument_of(text, "/video") != NULL};
+    const char *command = a.is_video ? "/video" : "/image", *typed = argument_of(text, command);
+    if (!*typed)
+        return TR_FAIL(err, TARE_ERROR_ARGUMENT, "%s needs a path after it", command);
+    if (!(a.path = typed_path_read(&c->arena, typed, err)) ||
+        !attachment_probe(&a, &c->arena, c->video_sampling, err) ||
+        !conversation_attach(c, &a, err))
+        return false;
+    const attachment *added = &c->attachments[c->attached - 1];
+    output_print(&c->app->log, "[attached %s: %d tokens]\n", added->path, (int)added->grid.tokens);
+    attachment_note_size(added, c->app);
+    return true;
+}
+
 static bool take_turn(conversation *c, const char *text, bool multiline, tare_error *err) {
     if (!text[strspn(text, " \t\n")])
         return true;
+    if (is_attaching(text))
+        return attach(c, text, err);
     if (!is_command(text))
         return conversation_ask(c, text, err);
     if (strcmp(text, "/regen") == 0)
@@ -48,11 +80,16 @@ static bool recover(conversation *c, const tare_error *err) {
         output_print(&c->app->log, "[stopped]\n");
         return true;
     }
+    if (c->app->out.error)
+        return false;
     switch (err->status) {
     case TARE_ERROR_CONTEXT_FULL:
         app_note(c->app, "%s. /clear starts afresh.", err->message);
         return true;
+    case TARE_ERROR_FILE:
     case TARE_ERROR_ARGUMENT:
+    case TARE_ERROR_UNSUPPORTED:
+    case TARE_ERROR_SYSTEM: /* such as no ffmpeg */
     case TARE_ERROR_FORMAT:
     case TARE_ERROR_LIMIT:
     case TARE_ERROR_MEMORY:
@@ -69,7 +106,7 @@ static bool read_message(line_editor *editor, bool multiline, tr_buffer *message
         line.size -= marked;
         if (!tr_buffer_append(message, line, err))
             return false;
-        if (marked == multiline || is_command(message->data)) {
+        if (marked == multiline || is_command(message->data) || is_attaching(message->data)) {
             if (message->size)
                 line_editor_remember(editor, message->data);
             return true;
@@ -93,8 +130,13 @@ static bool edit_turns(conversation *c, line_editor *editor, bool multiline, tar
             return false;
         if (is_exit(message.data))
             return true;
-        if (!take_turn(c, message.data, multiline, err) && !recover(c, err))
+        size_t attached = c->attached;
+        if (take_turn(c, message.data, multiline, err))
+            continue;
+        if (!recover(c, err))
             return false;
+        if (c->attached < attached)
+            output_print(&c->app->log, "[the message was dropped, with what was attached to it]\n");
     }
 }
 
@@ -126,5 +168,8 @@ bool chat_on_lines(conversation *c, const char *first, tare_error *err) {
             return false;
         line = next;
     }
+    if (c->attached > c->sent)
+        app_note(c->app, "no message followed %s, so it was not sent",
+                 c->attachments[c->sent].path);
     return true;
 }

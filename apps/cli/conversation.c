@@ -1,119 +1,9 @@
 #include "cli/conversation.h"
 
-#include "base/unicode.h"
+#include "base/system.h"
+#include "cli/context.h"
 
-/* What a growing context leaves for an answer of unknown length, and if memory is short. */
-#define ANSWER_ROOM_TOKENS 4096
-#define LEAST_ROOM_TOKENS 256
-
-/* A long message is first judged by this much of its start, and more for a large context. */
-#define SAMPLE_BYTES (64 * TR_KIB)
-#define SAMPLE_BYTES_PER_TOKEN 8
-
-/* ---- The session ---- */
-
-static void use_session(conversation *c, tare_session *session) {
-    os_cancel_on_interrupt(session);
-    tare_session_close(c->session);
-    c->session = session;
-}
-
-static bool move_to_session_of(conversation *c, int32_t context_tokens, tare_error *err) {
-    tare_session_options options = TARE_SESSION_OPTIONS_INIT;
-    options.context_tokens = context_tokens;
-    tare_session *session = tare_session_open(c->model, &options, err);
-    if (!session)
-        return false;
-    if (c->session) /* a copy that fails costs only time: the prompt is read again */
-        tare_session_copy(session, c->session, NULL);
-    use_session(c, session);
-    return true;
-}
-
-static int64_t present_context(const conversation *c) {
-    return c->session ? tare_session_capacity(c->session)
-                      : tare_model_get_info(c->model)->context_tokens;
-}
-
-static int64_t largest_context(const conversation *c) {
-    int64_t now = present_context(c);
-    return c->grows ? TR_MAX(tare_model_get_info(c->model)->trained_context_tokens, now) : now;
-}
-
-static bool refuse_prompt(const conversation *c, const char *qualifier, size_t tokens,
-                          tare_error *err) {
-    return TR_FAIL(
-        err, TARE_ERROR_CONTEXT_FULL,
-        "the context is full: the prompt has %s%zu tokens, and %s %d with the answer; %s",
-        qualifier, tokens, c->grows ? "the model was trained for" : "-c allows",
-        (int)largest_context(c),
-        c->grows ? "shorten it, or go past that with -c" : "shorten it, or raise -c");
-}
-
-static bool make_room(conversation *c, size_t prompt_tokens, tare_error *err) {
-    int64_t now = present_context(c), most = largest_context(c), prompt = (int64_t)prompt_tokens;
-    if (prompt >= most)
-        return refuse_prompt(c, "", prompt_tokens, err);
-
-    int64_t room = c->options.max_tokens < 0 ? ANSWER_ROOM_TOKENS : c->options.max_tokens;
-    if (prompt + room > now && now < most) {
-        /* A session that exists grows by half or more, so that a long chat is seldom copied. */
-        int64_t larger = TR_MAX(prompt + room, c->session ? now + now / 2 : 0);
-        if (move_to_session_of(c, (int32_t)TR_MIN(larger, most), err))
-            return true;
-    }
-    if (prompt < now)
-        return c->session || move_to_session_of(c, (int32_t)now, err);
-
-    /* Memory is short: give up the cache, and settle for less room. */
-    use_session(c, NULL);
-    int64_t least = prompt + TR_MIN(room, LEAST_ROOM_TOKENS);
-    return move_to_session_of(c, (int32_t)TR_MIN(least, most), err) ||
-           TR_FAIL_IN(err, "cannot grow the context for a prompt of %zu tokens", prompt_tokens);
-}
-
-/* ---- Prompts that are far too long ---- */
-
-/* Counts the prompt with each message cut to `size` bytes. Gives 0 if that fails: whatever is wrong
- * with the whole prompt is reported later. */
-static size_t count_sample(const conversation *c, size_t size) {
-    tr_arena scratch = tr_arena_make(&c->app->account, TARE_FOR_TEXT);
-    tare_error ignored;
-    tare_message *cut = TR_NEW(&scratch, tare_message, c->count, &ignored);
-    bool ok = cut != NULL;
-    for (size_t i = 0; ok && i < c->count; i++) {
-        tr_text start = tr_text_of(c->messages[i].text);
-        start.size = tr_utf8_valid_size((tr_text){start.data, TR_MIN(start.size, size)});
-        cut[i] = c->messages[i];
-        cut[i].text = tr_text_copy(&scratch, start, &ignored);
-        ok = cut[i].text != NULL;
-    }
-    size_t count = 0;
-    if (ok && c->raw) {
-        tr_text text = tr_text_of(cut[c->count - 1].text);
-        tare_tokenize(c->model, text.data, text.size, TARE_TOKENIZE_PARSE_SPECIAL, NULL, 0, &count,
-                      NULL);
-    } else if (ok) {
-        tare_chat_tokenize(c->model, cut, c->count, &c->options, NULL, 0, &count, NULL);
-    }
-    tr_arena_release(&scratch);
-    return count;
-}
-
-/* Makes a refusal cost what the context would, however large the input. More text changes only the
- * tokens near a cut, so a start that fills the context twice settles it. */
-static bool may_fit(const conversation *c, tare_error *err) {
-    size_t most = (size_t)largest_context(c), longest = 0;
-    for (size_t i = 0; i < c->count; i++)
-        longest = TR_MAX(longest, strlen(c->messages[i].text));
-    for (size_t size = SAMPLE_BYTES + most * SAMPLE_BYTES_PER_TOKEN; size < longest / 2;
-         size *= 2) {
-        size_t count = count_sample(c, size);
-        if (count > 2 * most)
-            return refuse_prompt(c, "over ", count / 2, err);
-    }
-    return true;
-}
+#define RAW_FLAGS (TARE_TOKENIZE_ADD_SPECIAL | TARE_TOKENIZE_PARSE_SPECIAL)
 
 /* ---- Answering ---- */
 
@@ -123,7 +13,12 @@ typedef struct answer_listener {
 } answer_listener;
 
 static bool on_progress(void *user, uint64_t done, uint64_t total) {
-    return progress_update(&((answer_listener *)user)->conversation->progress, done, total);
+    conversation *c = ((answer_listener *)user)->conversation;
+    if (c->watches_memory) {
+        uint64_t bytes = tr_process_usage_now().private_bytes;
+        c->peak_private_bytes = TR_MAX(c->peak_private_bytes, bytes);
+    }
+    return progress_update(&c->progress, done, total);
 }
 
 static bool on_text(void *user, const char *data, size_t size) {
@@ -161,19 +56,37 @@ static bool generate(conversation *c, const token_list *tokens, tare_error *err)
 static bool complete_text(conversation *c, const char *text, tare_error *err) {
     tr_arena scratch = tr_arena_make(&c->app->account, TARE_FOR_TEXT);
     token_list tokens;
-    bool ok =
-        model_tokenize(c->model, &scratch, tr_text_of(text),
-                       TARE_TOKENIZE_ADD_SPECIAL | TARE_TOKENIZE_PARSE_SPECIAL, &tokens, err) &&
-        make_room(c, tokens.count, err) && generate(c, &tokens, err);
+    bool ok = model_tokenize(c->model, &scratch, tr_text_of(text), RAW_FLAGS, &tokens, err) &&
+              context_make_room(c, tokens.count, err) && generate(c, &tokens, err);
     tr_arena_release(&scratch);
     return ok;
 }
 
+static bool count_prompt(const conversation *c, size_t *count, tare_error *err) {
+    tr_text last = tr_text_of(c->messages[c->count - 1].text);
+    tare_status status =
+        c->raw
+            ? tare_tokenize(c->model, last.data, last.size, RAW_FLAGS, NULL, 0, count, err)
+            : tare_chat_tokenize(c->model, c->messages, c->count, &c->options, NULL, 0, count, err);
+    return status == TARE_OK && not_interrupted(err);
+}
+
+/* Decodes what was attached to this turn, now that it is known to fit. */
+static bool read_attachments(conversation *c, tare_error *err) {
+    os_exit_on_interrupt(false); /* decoding can be cancelled, and may have a child to stop */
+    for (size_t i = c->sent; c->new_images && i < c->attached; i++) {
+        attachment *a = &c->attachments[i];
+        if (!attachment_read(a, c->model, c->app, err))
+            return false;
+        c->new_images[i - c->sent] = a->clip.image;
+    }
+    return true;
+}
+
 static bool answer_messages(conversation *c, tare_error *err) {
     size_t count;
-    return tare_chat_tokenize(c->model, c->messages, c->count, &c->options, NULL, 0, &count, err) ==
-               TARE_OK &&
-           not_interrupted(err) && make_room(c, count, err) && generate(c, NULL, err);
+    return count_prompt(c, &count, err) && context_make_room(c, count, err) &&
+           read_attachments(c, err) && generate(c, NULL, err);
 }
 
 static double rate(int32_t tokens, double seconds) {
@@ -182,12 +95,18 @@ static double rate(int32_t tokens, double seconds) {
 
 static void print_timings(conversation *c) {
     const tare_result *r = &c->result;
-    output_print(&c->app->log, "[prompt: %d tokens", r->prompt_tokens);
+    output_print(&c->app->log, "[");
+    if (r->encoded_tokens)
+        output_print(&c->app->log, "images: %d tokens, %d encoded in %.2f s | ", r->image_tokens,
+                     r->encoded_tokens, r->encode_seconds);
+    else if (r->image_tokens)
+        output_print(&c->app->log, "images: %d tokens, cached | ", r->image_tokens);
+    output_print(&c->app->log, "prompt: %d tokens", r->prompt_tokens);
     if (r->reused_tokens)
         output_print(&c->app->log, " (%d cached)", r->reused_tokens);
     output_print(&c->app->log, ", %.1f/s | answer: %d tokens, %.1f/s%s]\n",
-                 rate(r->prompt_tokens - r->reused_tokens, r->prompt_seconds), r->generated_tokens,
-                 rate(r->generated_tokens, r->generate_seconds),
+                 rate(r->prompt_tokens - r->reused_tokens, r->prompt_seconds - r->encode_seconds),
+                 r->generated_tokens, rate(r->generated_tokens, r->generate_seconds),
                  r->finish == TARE_FINISH_MAX_TOKENS ? ", stopped by -n" : "");
 }
 
@@ -195,7 +114,7 @@ static void print_timings(conversation *c) {
 static bool answer(conversation *c, tare_error *err) {
     os_exit_on_interrupt(!c->outlives_interrupt); /* tokenizing cannot be cancelled */
     bool ok =
-        not_interrupted(err) && may_fit(c, err) &&
+        not_interrupted(err) && context_may_fit(c, err) &&
         (c->raw ? complete_text(c, c->messages[c->count - 1].text, err) : answer_messages(c, err));
     os_exit_on_interrupt(false);
     tr_text text = tr_buffer_text(&c->answer);
@@ -211,7 +130,62 @@ static bool answer(conversation *c, tare_error *err) {
                    tare_session_capacity(c->session));
 }
 
+/* ---- Attachments ---- */
+
+bool conversation_attach(conversation *c, const attachment *probed, tare_error *err) {
+    if (c->raw)
+        return TR_FAIL(err, TARE_ERROR_ARGUMENT,
+                       "text is being completed with no chat template, so an image has no place");
+    attachment *items = tr_grow(&c->arena, c->attachments, &c->attachment_capacity, c->attached + 1,
+                                sizeof *items, err);
+    if (!items)
+        return false;
+    c->attachments = items;
+    items[c->attached] = *probed;
+    if (!attachment_measure(&items[c->attached], c->model, err))
+        return false;
+    c->attached++;
+    return true;
+}
+
+static void keep_attachments(conversation *c, size_t count) {
+    while (c->attached > count)
+        attachment_release(&c->attachments[--c->attached]);
+    c->sent = c->attached;
+}
+
 /* ---- Turns ---- */
+
+/* Falls back to completion for a model with no template, unless that would lose something. */
+static bool choose_template(conversation *c, bool has_images, tare_error *err) {
+    const tare_model_info *info = tare_model_get_info(c->model);
+    const tare_chat_options *options = &c->options;
+    if (!c->raw && (options->chat_template || info->chat_template))
+        return true;
+    if (has_images || c->system || options->tools_json || options->variables_json ||
+        options->chat_template)
+        return c->raw
+                   ? TR_FAIL(err, TARE_ERROR_ARGUMENT,
+                             "-no-cnv uses no template, so it takes no system message, tools or "
+                             "template flags")
+                   : TR_FAIL(err, TARE_ERROR_TEMPLATE,
+                             "the model has no chat template to place an image, a system message, "
+                             "tools or variables; try --chat-template chatml");
+    if (!c->raw)
+        app_note(c->app, "the model has no chat template, so the text is completed as it stands");
+    c->raw = true;
+    return true;
+}
+
+bool conversation_start(conversation *c, tare_model *model, const attachment_settings *first,
+                        tare_error *err) {
+    c->model = model;
+    c->arena = tr_arena_make(&c->app->account, TARE_FOR_TEXT);
+    bool ok = choose_template(c, first->count > 0, err);
+    for (size_t i = 0; ok && i < first->count; i++)
+        ok = conversation_attach(c, &first->items[i], err);
+    return ok;
+}
 
 static bool add_message(conversation *c, const char *role, tr_text text, tare_error *err) {
     tare_message *messages =
@@ -241,13 +215,43 @@ static bool finish_turn(conversation *c, size_t count_before, tare_error *err) {
     return false;
 }
 
+/* Adds the user's message, after the images that wait for it. */
+static bool add_question(conversation *c, const char *text, tare_error *err) {
+    if ((!c->count && c->system && !add_message(c, "system", tr_text_of(c->system), err)) ||
+        !add_message(c, "user", tr_text_of(text), err))
+        return false;
+    size_t count = c->attached - c->sent;
+    if (count && !(c->new_images = TR_NEW(&c->arena, tare_image, count, err)))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        c->new_images[i] = c->attachments[c->sent + i].clip.image;
+    c->messages[c->count - 1].images = c->new_images;
+    c->messages[c->count - 1].image_count = count;
+    return true;
+}
+
 bool conversation_ask(conversation *c, const char *text, tare_error *err) {
     size_t count_before = c->count;
-    if (!c->arena.account)
-        c->arena = tr_arena_make(&c->app->account, TARE_FOR_TEXT);
-    if (!c->count && c->system && !add_message(c, "system", tr_text_of(c->system), err))
-        return false;
-    return add_message(c, "user", tr_text_of(text), err) && finish_turn(c, count_before, err);
+    bool ok = add_question(c, text, err);
+    if (ok)
+        ok = finish_turn(c, count_before, err);
+    else
+        c->count = count_before;
+    c->new_images = NULL;
+    keep_attachments(c, c->count > count_before ? c->attached : c->sent);
+    return ok;
+}
+
+bool conversation_measure(conversation *c, const char *text, size_t *prompt_tokens,
+                          tare_error *err) {
+    size_t count_before = c->count;
+    os_exit_on_interrupt(true); /* tokenizing cannot be cancelled */
+    bool ok = add_question(c, text, err) && context_may_fit(c, err) &&
+              count_prompt(c, prompt_tokens, err);
+    os_exit_on_interrupt(false);
+    c->new_images = NULL;
+    c->count = count_before;
+    return ok;
 }
 
 bool conversation_retry(conversation *c, tare_error *err) {
@@ -258,9 +262,11 @@ bool conversation_retry(conversation *c, tare_error *err) {
 }
 
 void conversation_clear(conversation *c) {
-    use_session(c, NULL);
+    context_close(c);
+    keep_attachments(c, 0);
     tr_arena_release(&c->arena);
     c->messages = NULL;
-    c->count = c->capacity = 0;
+    c->attachments = NULL;
+    c->count = c->capacity = c->attachment_capacity = 0;
     c->answer = (tr_buffer){0};
 }

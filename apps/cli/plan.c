@@ -1,17 +1,14 @@
 /* tare plan: what a model will take, and whether it fits. */
 #include "base/system.h"
 #include "cli/commands.h"
+#include "cli/each.h"
+#include "cli/survey.h"
 #include "common/json_writer.h"
-#include "common/model_settings.h"
 
-typedef struct plan_settings {
-    model_settings model;
-    bool json;
-} plan_settings;
+#define AT(field) offsetof(run_settings, field)
 
 static const flag_spec flags[] = {
-    {"--json", NULL, flag_set, offsetof(plan_settings, json), .help = "print one JSON object"},
-    {0}};
+    {"--json", NULL, flag_set, AT(json), .help = "print one JSON object"}, {0}};
 
 /* The library's plan, with this program's own memory counted in. */
 typedef struct whole_plan {
@@ -20,6 +17,7 @@ typedef struct whole_plan {
     tare_bytes total;
     uint64_t peak_private_bytes;
     int32_t sessions;
+    forecast input;
 } whole_plan;
 
 static short_text cell(uint64_t bytes) {
@@ -33,10 +31,13 @@ static void print_row(output *out, const char *name, tare_bytes bytes) {
 
 static void print_table(output *out, const char *path, const whole_plan *plan) {
     const tare_plan *library = &plan->library;
-    output_print(out, "%s\n%d session%s of %d tokens, up to %d tokens in a step\n\n", path,
+    output_print(out, "%s\n%d session%s of %d tokens, up to %d tokens in a step\n", path,
                  plan->sessions, plan->sessions == 1 ? "" : "s", library->context_tokens,
                  library->batch_rows);
-    output_print(out, "%-14s%12s%12s%12s\n", "", "private", "shared", "device");
+    if (plan->input.image_tokens)
+        output_print(out, "a prompt of %zu tokens, %zu of them for images\n",
+                     plan->input.prompt_tokens, plan->input.image_tokens);
+    output_print(out, "\n%-14s%12s%12s%12s\n", "", "private", "shared", "device");
     for (int i = 0; i < TARE_PURPOSE_COUNT; i++)
         print_row(out, tare_purpose_name((tare_purpose)i), library->memory.by_purpose[i]);
     print_row(out, "this program", plan->program);
@@ -68,6 +69,10 @@ static bool print_json(app_context *app, const char *path, const whole_plan *pla
     json_put(&json, "context_tokens", json_integer(library->context_tokens));
     json_put(&json, "batch_rows", json_integer(library->batch_rows));
     json_put(&json, "sessions", json_integer(plan->sessions));
+    if (plan->input.prompt_tokens) {
+        json_put(&json, "prompt_tokens", json_size(plan->input.prompt_tokens));
+        json_put(&json, "image_tokens", json_size(plan->input.image_tokens));
+    }
     json_open(&json, "by_purpose", '{');
     for (int i = 0; i < TARE_PURPOSE_COUNT; i++)
         put_bytes(&json, tare_purpose_name((tare_purpose)i), library->memory.by_purpose[i]);
@@ -82,15 +87,29 @@ static bool print_json(app_context *app, const char *path, const whole_plan *pla
     return json_print(&json, &app->out);
 }
 
+/* Settles the model's settings as `tare run` would for the same input. */
+static bool survey_input(conversation *c, run_settings *s, forecast *ahead, tare_error *err) {
+    *ahead = (forecast){.context_tokens = s->model.context_tokens};
+    if (s->each.folder)
+        return each_forecast(c, s, ahead, err);
+    if (s->prompt || s->attachments.count)
+        return survey_turn(c, &s->model, &s->attachments, s->prompt ? s->prompt : "", ahead, err);
+    return survey_sight(c->app, &s->model, err);
+}
+
 static bool run(app_context *app, void *settings, tare_error *err) {
-    plan_settings *s = settings;
-    if (!model_locate(app, &s->model, err))
+    run_settings *s = settings;
+    conversation c;
+    forecast ahead;
+    if (!run_check(s, err) || !run_prepare(app, s, &c, err) || !survey_input(&c, s, &ahead, err))
         return false;
-    whole_plan plan = {.sessions = TR_MAX(s->model.sessions, 1)};
+    s->model.context_tokens = ahead.context_tokens;
+    whole_plan plan = {.sessions = TR_MAX(s->model.sessions, 1), .input = ahead};
     plan.program.private_bytes = tr_process_usage_now().private_bytes + APP_ALLOWANCE_BYTES;
     if (!model_plan(&s->model, &plan.library, err))
         return false;
     const tare_memory *memory = &plan.library.memory;
+    plan.program.private_bytes += forecast_picture_bytes(&ahead, memory);
     plan.total = memory->total;
     plan.total.private_bytes += plan.program.private_bytes;
     plan.peak_private_bytes = memory->peak_private_bytes + plan.program.private_bytes;
@@ -102,23 +121,32 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     return plan.library.fits ||
            TR_FAIL(
                err, TARE_ERROR_MEMORY,
-               "the model needs %s of private memory, but %s is available; lower -c, -b or -np%s",
+               "the model needs %s of private memory, but %s is available; lower -c, -b or -np%s%s",
                size_text(memory->peak_private_bytes).text,
                size_text(plan.library.available_bytes).text,
+               s->model.sees ? ", or --image-max-tokens" : "",
                s->model.copy_weights ? ", or leave out --no-mmap" : "");
 }
 
-static const flag_group groups[] = {
-    {"Model", model_source_flags, offsetof(plan_settings, model)},
-    {"Loading", model_loading_flags, offsetof(plan_settings, model)},
-    {"Output", flags, 0},
-    {NULL, llama_flags, 0},
-    {0}};
+static const flag_group groups[] = {{"Model", model_source_flags, AT(model)},
+                                    {"Loading", model_loading_flags, AT(model)},
+                                    {"Images and video", attachment_flags, AT(attachments)},
+                                    {"Vision encoder", model_vision_flags, AT(model)},
+                                    {"Output", flags, 0},
+                                    {NULL, run_prompt_flags, 0},
+                                    {NULL, run_each_flags, 0},
+                                    {NULL, run_answer_flags, 0},
+                                    {NULL, sampling_flags, AT(sampling)},
+                                    {NULL, template_source_flags, AT(template)},
+                                    {NULL, template_variable_flags, AT(template)},
+                                    {NULL, llama_flags, 0},
+                                    {0}};
 
 const command_spec plan_command = {
     .name = "plan",
     .summary = "State the memory that a model will take, and whether it fits",
-    .usage = "-m MODEL [FLAGS]",
+    .usage = "-m MODEL [any flags of `tare run`]",
     .groups = groups,
-    .settings_size = sizeof(plan_settings),
+    .settings_size = sizeof run_defaults,
+    .defaults = &run_defaults,
     .run = run};

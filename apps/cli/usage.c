@@ -22,3 +22,21 @@ void usage_put(json_writer *json, const char *key, const tr_process_usage *usage
     json_put(json, "mappings", json_size(usage->mappings));
     json_close(json, '}');
 }
+
+void usage_print_moments(output *out, const tr_process_usage usage[MOMENT_COUNT]) {
+    static const char *const names[] = {"before loading", "while loaded", "after close"};
+    output_print(out, "\n%-16s", "");
+    usage_print_heading(out);
+    for (int i = 0; i < MOMENT_COUNT; i++) {
+        output_print(out, "%-16s", names[i]);
+        usage_print(out, &usage[i]);
+    }
+}
+
+void usage_put_moments(json_writer *json, const tr_process_usage usage[MOMENT_COUNT]) {
+    static const char *const keys[] = {"before_loading", "while_loaded", "after_close"};
+    json_open(json, "memory", '{');
+    for (int i = 0; i < MOMENT_COUNT; i++)
+        usage_put(json, keys[i], &usage[i]);
+    json_close(json, '}');
+}

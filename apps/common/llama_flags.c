@@ -32,14 +32,16 @@ const flag_spec llama_flags[] = {
     {"--jinja --mlock --warmup --no-warmup -cb --cont-batching -nocb --no-cont-batching "
      "-kvu --kv-unified -no-kvu --no-kv-unified --swa-full --no-context-shift --no-webui "
      "--repack -nr --no-repack --no-host -kvo --kv-offload -nkvo --no-kv-offload "
-     "--op-offload --no-op-offload -cmoe --cpu-moe --no-mmproj --simple-io "
+     "--op-offload --no-op-offload -cmoe --cpu-moe --simple-io "
+     "--no-mmproj --mmproj-offload --no-mmproj-offload "
      "-v --verbose --log-verbose --log-prefix --no-log-prefix --log-timestamps "
      "--no-log-timestamps --log-disable --progress",
      NULL, .parse = ignore},
     {"-fa --flash-attn -co --color --log-colors -fit --fit", "[on|off|auto|0|1]", .parse = ignore},
     {"-ngl --gpu-layers --n-gpu-layers -ncmoe --n-cpu-moe -sm --split-mode -ts --tensor-split "
      "-mg --main-gpu -ot --override-tensor -tb --threads-batch --prio --poll --numa "
-     "-lm --load-mode --cache-reuse -cram --cache-ram --keep -lv --verbosity --log-verbosity",
+     "-lm --load-mode -mmdev --mmproj-device --mtmd-batch-max-tokens "
+     "--cache-reuse -cram --cache-ram --keep -lv --verbosity --log-verbosity",
      "VALUE", .parse = ignore},
 
     {"-dev --device", "none", refuse_unless_off, .help = "tare runs on the CPU"},
@@ -61,8 +63,10 @@ const flag_spec llama_flags[] = {
      "--yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast "
      "-gan --grp-attn-n -gaw --grp-attn-w --override-kv",
      ANY, refuse, .help = "tare takes these settings from the model's files"},
-    {"-mm --mmproj --image --audio --video --image-min-tokens --image-max-tokens", ANY, refuse,
-     .help = "tare reads only text"},
+    {"--audio", ANY, refuse, .help = "tare reads text, images and video"},
+    {"--video-timestamp-interval", ANY, refuse, .help = "each pair of frames is given its time"},
+    {"--video-ffmpeg-dir", ANY, refuse, .help = "put ffmpeg's folder in PATH"},
+    {"-mmu --mmproj-url", ANY, refuse, .help = "use -hf, or download it and use --mmproj"},
     {"-sp --special", ANY, refuse, .help = "control tokens are never part of an answer"},
     {"--context-shift", ANY, refuse, .help = "tare never drops tokens; raise -c instead"},
     {"--no-jinja --in-prefix --in-suffix --in-prefix-bos", ANY, refuse,

@@ -1,9 +1,8 @@
 #include "common/model_settings.h"
 
-#include "hub/hub.h"
-
 #define AT(field) offsetof(model_settings, field)
 #define MAX_BATCH_ROWS 65536
+#define MAX_IMAGE_TOKENS (1 << 17)
 
 const flag_spec model_source_flags[] = {
     {"-m --model", "PATH", flag_text, AT(path), .help = "a GGUF file, or a Hugging Face folder"},
@@ -23,7 +22,7 @@ const flag_spec model_loading_flags[] = {
     {"-t --threads", "N", flag_integer, AT(threads), .least = -1, .most = MAX_THREADS,
      .help = "threads [one for each usable core]"},
     {"-np --parallel", "N", flag_integer, AT(sessions), .least = 1, .most = MAX_SESSIONS,
-     .help = "sessions to plan memory for [1]"},
+     .help = "sessions to plan memory for [1; up to 4 with --each]"},
     {"-ctk --cache-type-k", "f16|q8_0", flag_choice, AT(key_cache),
      .help = "the type of cached keys [f16]"},
     {"-ctv --cache-type-v", "f16|q8_0", flag_choice, AT(value_cache),
@@ -36,7 +35,21 @@ const flag_spec model_loading_flags[] = {
      .help = "on private memory, such as 4G [what is available]"},
     {0}};
 
+const flag_spec model_vision_flags[] = {
+    {"-mm --mmproj", "FILE", flag_text, AT(projector_path),
+     .help = "the vision projector of a GGUF model [that of -hf]"},
+    {"--no-mmproj --no-mmproj-auto", NULL, flag_set, AT(no_projector),
+     .help = "fetch and load no vision encoder unasked"},
+    {"--mmproj-auto", NULL, flag_clear, .offset = AT(no_projector)},
+    {"--image-min-tokens", "N", flag_integer, AT(image_min_tokens), .least = -1,
+     .most = MAX_IMAGE_TOKENS, .help = "enlarge an image or a frame to this [the model's]"},
+    {"--image-max-tokens", "N", flag_integer, AT(image_max_tokens), .least = -1,
+     .most = MAX_IMAGE_TOKENS, .help = "shrink an image or a frame to this [the model's]"},
+    {0}};
+
 bool model_check(const model_settings *settings, tare_error *err) {
+    if (settings->image_max_tokens > 0 && settings->image_min_tokens > settings->image_max_tokens)
+        return TR_FAIL(err, TARE_ERROR_ARGUMENT, "--image-min-tokens is above --image-max-tokens");
     if (settings->path && settings->hub_repo)
         return TR_FAIL(err, TARE_ERROR_ARGUMENT, "-m and -hf each name a model; give only one");
     if (settings->hub_file && !settings->hub_repo)
@@ -54,7 +67,16 @@ bool model_locate(app_context *app, model_settings *settings, tare_error *err) {
                            .file = settings->hub_file,
                            .offline = settings->offline,
                            .cancelled = os_interrupted()};
-    return hub_resolve(&app->arena, &request, &settings->path, err);
+    if (!settings->projector_path && !settings->no_projector)
+        request.projector = settings->hub_projector;
+    hub_paths paths;
+    if (!hub_resolve(&app->arena, &request, &paths, err))
+        return false;
+    settings->path = paths.model;
+    settings->projector_is_from_hub = paths.projector != NULL;
+    if (paths.projector)
+        settings->projector_path = paths.projector;
+    return true;
 }
 
 tare_runtime *model_open_runtime(const model_settings *settings, tare_error *err) {
@@ -77,6 +99,13 @@ static tare_model_options options_from(const model_settings *settings) {
     options.copy_weights = settings->copy_weights;
     options.vocabulary_only = settings->vocabulary_only;
     options.profile = settings->profile;
+    options.text_only = !settings->sees;
+    if (settings->sees) {
+        options.projector_path = settings->projector_path;
+        options.image_min_tokens = TR_MAX(settings->image_min_tokens, 0);
+        options.image_max_tokens = TR_MAX(settings->image_max_tokens, 0);
+        options.planned_image = settings->planned_image.width ? &settings->planned_image : NULL;
+    }
     return options;
 }
 

@@ -4,8 +4,10 @@
 
 #include "common/app.h"
 #include "common/flags.h"
+#include "hub/hub.h"
 
 #define MAX_CONTEXT_TOKENS (1 << 24)
+#define DEFAULT_CONTEXT_TOKENS 8192 /* the library's, unless the model's own is smaller */
 #define MAX_THREADS 1024
 #define MAX_SESSIONS 4096
 
@@ -24,13 +26,23 @@ typedef struct model_settings {
     bool copy_weights;
     const char *cpu_kernels;
     uint64_t memory_limit_bytes;
-    int32_t logit_rows; /* these three have no shared flag */
+    const char *projector_path;
+    bool no_projector;
+    int32_t image_min_tokens, image_max_tokens;
+
+    /* Set by commands, and by no shared flag. */
+    hub_projector hub_projector;
+    bool projector_is_from_hub;
+    bool sees;                /* or else the vision encoder is left out */
+    tare_image planned_image; /* with no width: any that fits the context */
+    int32_t logit_rows;
     bool vocabulary_only;
     bool profile;
 } model_settings;
 
 extern const flag_spec model_source_flags[];
 extern const flag_spec model_loading_flags[];
+extern const flag_spec model_vision_flags[];
 
 /* Fails unless the flags name exactly one model. */
 bool model_check(const model_settings *settings, tare_error *err);

@@ -27,6 +27,24 @@ FILE *os_open(const char *path, const char *mode);
 bool os_rename(const char *from, const char *to);
 void os_remove(const char *path);
 
+/* Renames, unless `to` exists: errno is then EEXIST. */
+bool os_rename_to_new(const char *from, const char *to);
+
+/* Whether the name is taken, even by a link that leads nowhere. */
+bool os_exists(const char *path);
+bool os_is_regular_file(const char *path);
+
+/* 0 if the system does not say. */
+uint64_t os_file_size(const char *path);
+
+/* These set errno. The first returns once what was written is on the disk. */
+bool os_sync(FILE *file);
+bool os_truncate(const char *path, uint64_t size);
+
+/* Calls `visit` with each name in a folder, in no order, until it fails. */
+typedef bool os_name_fn(void *user, const char *name, tare_error *err);
+bool os_list_folder(const char *path, os_name_fn *visit, void *user, tare_error *err);
+
 /* Writes "unknown" if the system does not say. */
 void os_processor_name(char *name, size_t capacity);
 

@@ -1,11 +1,15 @@
 /* Signals, terminals and files on POSIX systems. */
 #include "common/os.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/error.h"
 
 static atomic_bool interrupted, exits_on_interrupt;
 static tare_session *_Atomic session_to_cancel;
@@ -74,6 +78,60 @@ bool os_rename(const char *from, const char *to) {
 
 void os_remove(const char *path) {
     unlink(path);
+}
+
+bool os_rename_to_new(const char *from, const char *to) {
+    if (link(from, to) == 0) {
+        unlink(from);
+        return true;
+    }
+    /* A file system with no links leaves a moment between looking and renaming. */
+    if (!os_exists(to))
+        return os_rename(from, to);
+    errno = EEXIST;
+    return false;
+}
+
+bool os_exists(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+bool os_is_regular_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+uint64_t os_file_size(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+bool os_sync(FILE *file) {
+    return fflush(file) == 0 && (fsync(fileno(file)) == 0 || errno == EINVAL);
+}
+
+bool os_truncate(const char *path, uint64_t size) {
+    return truncate(path, (off_t)size) == 0;
+}
+
+static bool fail_to_list(const char *path, tare_error *err) {
+    return TR_FAIL(err, TARE_ERROR_FILE, "%s: cannot list it: %s", path, strerror(errno));
+}
+
+bool os_list_folder(const char *path, os_name_fn *visit, void *user, tare_error *err) {
+    DIR *folder = opendir(path);
+    if (!folder)
+        return fail_to_list(path, err);
+    bool ok = true;
+    for (bool more = true; ok && more;) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        more = entry != NULL;
+        ok = more ? visit(user, entry->d_name, err) : !errno || fail_to_list(path, err);
+    }
+    closedir(folder);
+    return ok;
 }
 
 void os_processor_name(char *name, size_t capacity) {

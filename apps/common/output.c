@@ -9,6 +9,9 @@
 
 #define PROGRESS_DELAY_NS 300000000
 #define PROGRESS_INTERVAL_NS 100000000
+#define PROGRESS_LOG_INTERVAL_NS 30000000000
+#define BAR "####################"
+#define BAR_COLUMNS (sizeof BAR - 1)
 #define ERASE_LINE "\r\033[K"
 
 output output_to(FILE *file) {
@@ -106,7 +109,8 @@ bool collector_finish(const collector *c, tare_status status, tr_text *text, tar
 }
 
 progress_line progress_start(output *out, const char *job) {
-    return (progress_line){.out = out, .job = job, .next_ns = tr_clock_ns() + PROGRESS_DELAY_NS};
+    uint64_t now = tr_clock_ns();
+    return (progress_line){out, job, .start_ns = now, .next_ns = now + PROGRESS_DELAY_NS};
 }
 
 void progress_end(progress_line *line) {
@@ -126,4 +130,24 @@ bool progress_update(void *user, uint64_t done, uint64_t total) {
         line->next_ns = tr_clock_ns() + PROGRESS_INTERVAL_NS;
     }
     return !*os_interrupted();
+}
+
+void progress_count(progress_line *line, size_t done, size_t total) {
+    output *out = line->out;
+    uint64_t now = tr_clock_ns(), elapsed_ns = now - line->start_ns;
+    bool is_due = now >= line->next_ns;
+    if (out->is_terminal ? line->shown && !is_due
+                         : !is_due || elapsed_ns < PROGRESS_LOG_INTERVAL_NS)
+        return;
+    progress_end(line);
+    output_print(out, "%s [%-*.*s] %zu/%zu", line->job, (int)BAR_COLUMNS,
+                 (int)(BAR_COLUMNS * done / TR_MAX(total, 1)), BAR, done, total);
+    if (done) {
+        double left = (double)elapsed_ns * 1e-9 * (double)(total - done) / (double)done;
+        unsigned left_s = (unsigned)TR_MIN(left, 1e9);
+        output_print(out, ", %u:%02u:%02u left", left_s / 3600, left_s / 60 % 60, left_s % 60);
+    }
+    output_print(out, "%s", out->is_terminal ? "" : "\n");
+    line->shown = out->is_terminal;
+    line->next_ns = now + (out->is_terminal ? PROGRESS_INTERVAL_NS : PROGRESS_LOG_INTERVAL_NS);
 }

@@ -50,7 +50,7 @@ bool collector_finish(const collector *c, tare_status status, tr_text *text, tar
 typedef struct progress_line {
     output *out;
     const char *job;
-    uint64_t next_ns;
+    uint64_t start_ns, next_ns;
     bool shown;
 } progress_line;
 
@@ -59,5 +59,9 @@ void progress_end(progress_line *line);
 
 /* A tare_progress_fn, whose `user` is a progress_line. Returns false after Ctrl-C. */
 bool progress_update(void *line, uint64_t done, uint64_t total);
+
+/* Shows a bar with a count and the time left, for a job that may take hours. Off a terminal it
+ * writes a line now and then. */
+void progress_count(progress_line *line, size_t done, size_t total);
 
 #endif

@@ -16,6 +16,13 @@ const char *hub_snapshot_path(const hub_job *job, const char *commit, const char
     return HUB_JOIN(job, job->folder, "/snapshots/", commit, path ? "/" : "", path ? path : "");
 }
 
+bool hub_snapshot_paths(const hub_job *job, const char *commit, const hub_choice *choice,
+                        hub_paths *paths) {
+    paths->model = hub_snapshot_path(job, commit, choice->model);
+    paths->projector = choice->projector ? hub_snapshot_path(job, commit, choice->projector) : NULL;
+    return paths->model && (paths->projector || !choice->projector);
+}
+
 static const char *listing_path(const hub_job *job, const char *commit) {
     return HUB_JOIN(job, job->folder, "/tare/", commit, ".json");
 }
@@ -101,9 +108,13 @@ static bool select_present(const hub_job *job, const hub_listing *listing, hub_l
     return true;
 }
 
+static bool same_projector(const char *a, const char *b) {
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
 static bool same_choice(const hub_choice *a, const hub_choice *b) {
     if (a->model && b->model)
-        return strcmp(a->model, b->model) == 0;
+        return strcmp(a->model, b->model) == 0 && same_projector(a->projector, b->projector);
     return !a->model && !b->model && a->needed.count == b->needed.count;
 }
 
@@ -118,14 +129,15 @@ static bool search_snapshot(const hub_job *job, const char *commit, hub_cached *
         !hub_choose(job, &present, &choice))
         return tolerate(job);
 
-    bool certain = job->file || job->quant;
+    bool certain =
+        (job->file || job->quant) && (choice.projector || job->projector != HUB_PROJECTOR_NEEDED);
     if (listed) {
         if (!hub_choose(job, &all, &wanted))
             return tolerate(job);
         certain = same_choice(&choice, &wanted);
     }
-    *found = (hub_cached){hub_snapshot_path(job, commit, choice.model), certain};
-    return found->path != NULL;
+    found->certain = certain;
+    return hub_snapshot_paths(job, commit, &choice, &found->paths);
 }
 
 /* Gives an empty commit if there is no usable ref. */
@@ -156,7 +168,7 @@ static bool search_other_snapshots(const hub_job *job, const char *searched, hub
             fstatat(dirfd(folder), entry->d_name, &status, 0) != 0)
             continue;
         ok = search_snapshot(job, entry->d_name, &candidate);
-        if (candidate.path && (!found->path || status.st_mtime > newest)) {
+        if (candidate.paths.model && (!found->paths.model || status.st_mtime > newest)) {
             *found = candidate;
             newest = status.st_mtime;
         }
@@ -169,5 +181,5 @@ bool hub_cache_find(const hub_job *job, hub_cached *found) {
     *found = (hub_cached){0};
     const char *commit;
     return read_ref(job, &commit) && (!*commit || search_snapshot(job, commit, found)) &&
-           (found->path || search_other_snapshots(job, commit, found));
+           (found->paths.model || search_other_snapshots(job, commit, found));
 }

@@ -13,8 +13,8 @@
 #include "hub/choose.h"
 
 typedef struct hub_cached {
-    const char *path; /* NULL if nothing in the cache serves the request */
-    bool certain;     /* false if it is merely the best of what is there */
+    hub_paths paths; /* with no model if nothing in the cache serves the request */
+    bool certain;    /* false if it is merely the best of what is there */
 } hub_cached;
 
 /* Fails only for want of memory: a damaged cache is one that holds less. */
@@ -22,6 +22,10 @@ bool hub_cache_find(const hub_job *job, hub_cached *found);
 
 /* The file's place in a snapshot, or the snapshot itself for a NULL `path`. */
 const char *hub_snapshot_path(const hub_job *job, const char *commit, const char *path);
+
+/* Where a snapshot keeps what was chosen. */
+bool hub_snapshot_paths(const hub_job *job, const char *commit, const hub_choice *choice,
+                        hub_paths *paths);
 
 /* True if `path` leads to as many bytes as the file has. */
 bool hub_cache_holds(const char *path, const hub_file *file);

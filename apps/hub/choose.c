@@ -12,17 +12,26 @@
 #define SHARD_BYTES (sizeof SHARD_PATTERN - 1)
 
 static const char *const default_quants[] = {"Q4_K_M", "Q8_0", "Q4_0"};
+static const char *const projector_quants[] = {"F16", "BF16", "Q8_0"};
 
 /* Each is followed by a digit in the name of a tensor type. */
 static const char *const quant_prefixes[] = {"Q", "IQ", "TQ", "F", "BF", "FP", "MXFP", "NVFP"};
 
 /* What is read beside safetensors. */
 static const char *const companions[] = {
-    "added_tokens.json",       "chat_template.jinja",
-    "chat_template.json",      "config.json",
-    "generation_config.json",  "model.safetensors.index.json",
-    "special_tokens_map.json", "tokenizer.json",
-    "tokenizer.model",         "tokenizer_config.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "config.json",
+    "generation_config.json",
+    "model.safetensors.index.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
 };
 
 /* A path taken apart: folder/STEM-00002-of-00003.extension */
@@ -100,9 +109,13 @@ static bool has_quant(tr_text stem, const char *quant) {
             same_word((tr_text){stem.data + stem.size - size, size}, quant));
 }
 
+static bool is_projector(name n) {
+    return strcasecmp(n.extension, ".gguf") == 0 && contains(n.stem, "mmproj");
+}
+
 /* Projectors and importance matrices are GGUF files too. */
 static bool is_gguf_model(name n) {
-    return strcasecmp(n.extension, ".gguf") == 0 && !contains(n.stem, "mmproj") &&
+    return strcasecmp(n.extension, ".gguf") == 0 && !is_projector(n) &&
            (quant_of(n.stem).size || !contains(n.stem, "imatrix"));
 }
 
@@ -114,6 +127,37 @@ static const hub_file *find_gguf(const hub_listing *listing, const char *quant) 
         name n = name_of(file->path);
         if (is_gguf_model(n) && (!quant || has_quant(n.stem, quant)) &&
             (!best || strlen(file->path) < strlen(best->path)))
+            best = file;
+    }
+    return best;
+}
+
+/* How many folders lie between two files. */
+static size_t distance_between(const char *a, const char *b) {
+    size_t shared = 0, distance = 0;
+    while (a[shared] && a[shared] == b[shared])
+        shared++;
+    for (const char *c = a + shared; *c; c++)
+        distance += *c == '/';
+    for (const char *c = b + shared; *c; c++)
+        distance += *c == '/';
+    return distance;
+}
+
+/* Lower is better: by nearness to the model, then by type, then by the length of the path. */
+static uint64_t rank_projector(const char *path, const char *model) {
+    size_t type = 0;
+    while (type < TR_COUNT(projector_quants) &&
+           !has_quant(name_of(path).stem, projector_quants[type]))
+        type++;
+    return (uint64_t)distance_between(path, model) << 32 | type << 28 | strlen(path);
+}
+
+static const hub_file *find_projector(const hub_listing *listing, const char *model) {
+    const hub_file *best = NULL;
+    for (const hub_file *file = listing->files; file < listing->files + listing->count; file++) {
+        if (is_projector(name_of(file->path)) &&
+            (!best || rank_projector(file->path, model) < rank_projector(best->path, model)))
             best = file;
     }
     return best;
@@ -172,6 +216,17 @@ static bool need_shards(const hub_job *job, const hub_listing *listing, const hu
         if (!need(job, part, choice))
             return false;
     }
+    return true;
+}
+
+static bool need_projector(const hub_job *job, const hub_listing *listing, hub_choice *choice) {
+    if (job->projector == HUB_PROJECTOR_UNWANTED || !is_gguf_model(name_of(choice->model)))
+        return true;
+    const hub_file *projector = find_projector(listing, choice->model);
+    size_t first = choice->needed.count;
+    if (projector && !need_shards(job, listing, projector, choice))
+        return false;
+    choice->projector = projector ? choice->needed.files[first].path : NULL;
     return true;
 }
 
@@ -274,5 +329,5 @@ bool hub_choose(const hub_job *job, hub_listing *listing, hub_choice *choice) {
     if (!need_shards(job, listing, model, choice))
         return false;
     choice->model = choice->needed.files[0].path;
-    return true;
+    return need_projector(job, listing, choice);
 }

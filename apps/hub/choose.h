@@ -5,8 +5,9 @@
 #include "hub/job.h"
 
 typedef struct hub_choice {
-    hub_listing needed; /* weights come last, so a folder that has them all has everything */
-    const char *model;  /* the file to load, or NULL for the whole folder */
+    hub_listing needed;    /* weights come last, so a folder that has them all has everything */
+    const char *model;     /* the file to load, or NULL for the whole folder */
+    const char *projector; /* or NULL */
 } hub_choice;
 
 /* Every path chosen stays inside the folder that it is joined to. Sorts the listing. */

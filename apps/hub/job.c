@@ -150,6 +150,7 @@ bool hub_job_init(hub_job *job, tr_arena *arena, const hub_request *request, tar
         .err = err,
         .cancelled = request->cancelled,
         .file = request->file,
+        .projector = request->projector,
         .offline = request->offline ||
                    is_true(variable("HF_HUB_OFFLINE", variable("TRANSFORMERS_OFFLINE", NULL))),
         .quiet = is_true(variable("HF_HUB_DISABLE_PROGRESS_BARS", NULL)),

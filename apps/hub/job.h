@@ -14,6 +14,7 @@ typedef struct hub_job {
     const char *repo;  /* owner/name, safe in a URL and in a path */
     const char *quant; /* NULL unless one was asked for */
     const char *file;  /* likewise */
+    hub_projector projector;
 
     const char *endpoint; /* with no final slash */
     const char *token;    /* set by hub_job_read_token; NULL if there is none */

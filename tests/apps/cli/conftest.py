@@ -13,6 +13,14 @@ def model(models):
 
 
 @pytest.fixture(scope="session")
+def seeing(models):
+    """The flags of a vision model that gives small pictures few tokens."""
+    projector = models / "tiny-qwen3vl-mmproj.gguf"
+    model = models / "tiny-qwen3vl.gguf"
+    return ["-m", model, "--mmproj", projector, "--image-min-tokens", 1, "-t", 1]
+
+
+@pytest.fixture(scope="session")
 def program(build_dir):
     return build_dir / "bin" / "tare"
 

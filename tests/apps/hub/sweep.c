@@ -24,8 +24,9 @@ static bool resolve(const tare_allocator *allocator, void *context, tare_error *
     tr_account account;
     tr_account_init_root(&account, allocator);
     tr_arena arena = tr_arena_make(&account, TARE_FOR_TEXT);
-    const char *path;
-    bool ok = hub_resolve(&arena, &(hub_request){.repo = s->repo}, &path, err);
+    hub_request request = {.repo = s->repo, .projector = HUB_PROJECTOR_WANTED};
+    hub_paths paths;
+    bool ok = hub_resolve(&arena, &request, &paths, err);
     tr_arena_release(&arena);
     return ok;
 }

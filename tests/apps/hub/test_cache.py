@@ -202,7 +202,7 @@ def test_a_damaged_cache_is_mended(hub, user, victims):
 
 @pytest.mark.parametrize("cache", ["empty", "listed", "unlisted"])
 def test_every_failed_allocation_is_an_error(hub, user, build_dir, cache):
-    hub.hold("a/m-00001-of-00002.gguf", "a/m-00002-of-00002.gguf")
+    hub.hold("a/m-00001-of-00002.gguf", "a/m-00002-of-00002.gguf", "mmproj.gguf")
     hub.page_size = 2
     command = [build_dir / "tests" / "apps_hub_sweep", REPO]
     env = user.env | {"HF_TOKEN": "hf_secret", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}

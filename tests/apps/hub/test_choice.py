@@ -32,10 +32,10 @@ FOLDER = ["config.json", "tokenizer.json"]
         (":UD-Q4_K_XL", "m-UD-Q4_K_XL.gguf"),
     ],
 )
-def test_a_quant_picks_one_file(hub, user, quant, name):
+def test_a_quant_picks_one_model(hub, user, quant, name):
     hub.hold(*QUANTS, *FOLDER, "model.safetensors")
     assert user.pull(REPO + quant).read_bytes() == hub.files[name]
-    assert hub.fetched() == [name]
+    assert hub.fetched() == [name, "mmproj-F32.gguf"]
 
 
 @pytest.mark.parametrize("quant", ["Q4_K", "Q4_XS", "K_M", "F32", "16"])
