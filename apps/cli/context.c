@@ -85,7 +85,7 @@ bool context_choose(const conversation *c, size_t prompt_tokens, int32_t *contex
 
 bool context_make_room(conversation *c, size_t prompt_tokens, tare_error *err) {
     int64_t now = present_context(c), most = context_largest(c), prompt = (int64_t)prompt_tokens;
-    int32_t chosen;
+    int32_t chosen = 0;
     if (!context_choose(c, prompt_tokens, &chosen, err))
         return false;
     if (chosen > now && move_to_session_of(c, chosen, err))

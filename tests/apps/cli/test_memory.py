@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from apps.cli.pictures import paint
 
 
 def test_the_plans_lines_add_up(succeed, model):
@@ -106,4 +107,21 @@ def test_running_out_of_memory_at_any_point_is_an_error(tare, model, with_faults
         assert result.returncode == 1
         assert re.search(b"memory|stack", result.stderr), result.stderr
         assert not list(tmp_path.iterdir())
+    assert granted > 1
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("unsanitized")
+@pytest.mark.parametrize("call", ["--image a.png", "--each .", "--each . --jsonl a --overwrite"])
+def test_running_out_of_memory_with_pictures_is_an_error(tare, seeing, with_faults, tmp_path, call):
+    paint(tmp_path / "a.png")
+    flags = [*seeing, *call.split(), "-s", 7, "--temp", 5, "--ignore-eos", "-r", " t", "-n", 500]
+    for granted in itertools.count():
+        env = with_faults | {"RESERVATIONS": str(granted)}
+        result = tare("run", *flags, env=env, cwd=tmp_path)
+        if result.returncode == 0:
+            break
+        assert result.returncode == 1
+        assert re.search(b"memory|stack", result.stderr), result.stderr
+        assert {path.name for path in tmp_path.iterdir()} <= {"a.png", "a"}
     assert granted > 1
