@@ -19,19 +19,10 @@ class Runtime:
 def compile_driver(
     out: Path, source: str, includes: list[Path], library: Path, *flags: str
 ) -> Path:
-    subprocess.run(
-        [
-            *(
-                "cc",
-                "-O2",
-                "-Wno-deprecated-declarations",
-                *(f"-I{folder}" for folder in includes),
-            ),
-            *(BENCH / "driver.c", BENCH / source, library, f"-Wl,-rpath,{library.parent}"),
-            *(*flags, "-o", out),
-        ],
-        check=True,
-    )
+    command: list[str | Path] = ["cc", "-O2", "-Wno-deprecated-declarations", "-o", out]
+    command += [f"-I{folder}" for folder in includes]
+    command += [BENCH / "driver.c", BENCH / source, library, f"-Wl,-rpath,{library.parent}"]
+    subprocess.run([*command, *flags], check=True)
     return out
 
 
