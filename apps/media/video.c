@@ -11,6 +11,10 @@
 #define DEFAULT_MAX_FRAMES 768
 #define MOST_FRAMES (1 << 16) /* the library's limit */
 
+/* ffmpeg drops and repeats frames to keep a steady rate, and the option that stops it differs by
+ * version. So the chosen frames are stamped at a steady rate, slower than any of them lasts. */
+#define STAMP_SECONDS "86400"
+
 static bool settle_sampling(video_sampling *s, tare_error *err) {
     if (!(s->frames_per_second >= 0 && isfinite(s->frames_per_second)))
         return TR_FAIL(err, TARE_ERROR_ARGUMENT, "frames a second must be a positive number");
@@ -60,14 +64,13 @@ bool video_probe(tr_arena *arena, const char *path, video_sampling sampling,
 }
 
 /* `select` works out the indices as video_choose does, since a list of them could pass the limit on
- * an argument's length. Its frames are then stamped a second apart, so that with "-r 1" no version
- * of ffmpeg drops or repeats one. `scale` also evens out a size that changes midway. */
+ * an argument's length. `scale` also evens out a size that changes midway. */
 static void write_filters(const video_source *s, size_t count, char *out, size_t capacity) {
     bool transposes = s->turn.transposes;
     snprintf(out, capacity,
              "select='st(0,selected_n*(%zu/%zu));"
              "eq(n,if(eq(ld(0)-floor(ld(0)),0.5),2*round(ld(0)/2),round(ld(0))))',"
-             "settb=1,setpts=N,scale=%d:%d,format=rgb24%s%s%s",
+             "settb=" STAMP_SECONDS ",setpts=N,scale=%d:%d,format=rgb24%s%s%s",
              s->frames - 1, TR_MAX(count - 1, 1), (int)(transposes ? s->height : s->width),
              (int)(transposes ? s->width : s->height), transposes ? ",transpose=cclock_flip" : "",
              s->turn.mirrors ? ",hflip" : "", s->turn.flips ? ",vflip" : "");
@@ -75,31 +78,20 @@ static void write_filters(const video_source *s, size_t count, char *out, size_t
 
 static bool start_decoder(child *program, const video *v, const atomic_bool *cancelled,
                           tare_error *err) {
-    static const char stream[] = "0:" VIDEO_STREAM;
+    static const char stream[] = "0:" VIDEO_STREAM, rate[] = "1/" STAMP_SECONDS;
     char filters[512], count[24];
     write_filters(v->source, v->image.frames, filters, sizeof filters);
     snprintf(count, sizeof count, "%zu", v->image.frames);
     /* Damage is an error, except where the stream's own start is bound to look like damage. */
     const char *strictness = v->source->starts_midway ? "-noxerror" : "-xerror";
-    const char *arguments[] = {"ffmpeg",
-                               "-nostdin",
-                               strictness,
-                               "-noautorotate",
-                               "-reinit_filter",
-                               "0", /* which would restart select's counts */
-                               FFMPEG_INPUT(v->source->url),
-                               "-map",
-                               stream,
-                               "-vf",
-                               filters,
-                               "-r",
-                               "1",
-                               "-frames:v",
-                               count,
-                               "-f",
-                               "rawvideo",
-                               "pipe:1",
-                               NULL};
+    /* clang-format off */
+    const char *arguments[] = {
+        "ffmpeg", "-nostdin", strictness, "-noautorotate",
+        "-reinit_filter", "0", /* which would restart select's counts */
+        FFMPEG_INPUT(v->source->url),
+        "-map", stream, "-vf", filters, "-r", rate, "-frames:v", count,
+        "-f", "rawvideo", "pipe:1", NULL};
+    /* clang-format on */
     return child_start(program, arguments, cancelled, err);
 }
 
