@@ -184,6 +184,8 @@ static void logits_are_identical_however_the_rows_arrive(void **state) {
             print_message("skipped %s, which this CPU lacks\n", from.cpu_kernels);
         for (size_t m = 0; cpu_runs(from.cpu_kernels) && m < models.gl_pathc; m++) {
             from.path = models.gl_pathv[m];
+            if (strstr(from.path, "mmproj"))
+                continue;
             if (full_run() || strstr(from.path, SANITIZED ? "moe-mixed.gguf" : ".gguf"))
                 compare_ways(*state, from);
         }
