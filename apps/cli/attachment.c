@@ -46,21 +46,17 @@ const flag_spec attachment_flags[] = {
     {"--image", "FILE", parse_images,
      .help = "a JPEG, PNG or WebP to go before the text; may repeat"},
     {"--video", "FILE", parse_videos, .help = "the same for a video, which ffmpeg reads"},
-    {"--fps --video-fps", "X", flag_real, AT(frames_per_second), .least = 0.0001, .most = 1000,
-     .help = "frames to take from each second of it [2]"},
-    {"--max-frames", "N", flag_integer, AT(max_frames), .least = 1, .most = MAX_FRAMES,
+    {"--fps --video-fps", "X", flag_double, AT(sampling.frames_per_second), .least = 0.0001,
+     .most = 1000, .help = "frames to take from each second of it [2]"},
+    {"--max-frames", "N", flag_integer, AT(sampling.max_frames), .least = 1, .most = MAX_FRAMES,
      .help = "the most frames, spread over its length [768]"},
     {0}};
-
-video_sampling attachments_sampling(const attachment_settings *settings) {
-    return (video_sampling){settings->frames_per_second, settings->max_frames};
-}
 
 /* ---- Before decoding ---- */
 
 bool attachments_probe(attachment_settings *settings, tr_arena *arena, tare_error *err) {
     for (size_t i = 0; i < settings->count; i++)
-        if (!attachment_probe(&settings->items[i], arena, attachments_sampling(settings), err))
+        if (!attachment_probe(&settings->items[i], arena, settings->sampling, err))
             return false;
     return true;
 }

@@ -21,13 +21,11 @@ typedef struct attachment {
 typedef struct attachment_settings {
     attachment *items; /* in the order of their flags */
     size_t count, capacity;
-    float frames_per_second;
-    int32_t max_frames;
+    video_sampling sampling;
 } attachment_settings;
 
 extern const flag_spec attachment_flags[];
 
-video_sampling attachments_sampling(const attachment_settings *settings);
 bool attachments_probe(attachment_settings *settings, tr_arena *arena, tare_error *err);
 
 /* `arena` must outlive the attachment and its copies. */

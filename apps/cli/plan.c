@@ -92,8 +92,10 @@ static bool survey_input(conversation *c, run_settings *s, forecast *ahead, tare
     *ahead = (forecast){.context_tokens = s->model.context_tokens};
     if (s->each.folder)
         return each_forecast(c, s, ahead, err);
-    if (s->prompt || s->attachments.count)
-        return survey_turn(c, &s->model, &s->attachments, s->prompt ? s->prompt : "", ahead, err);
+    if (!s->prompt && s->attachments.count)
+        s->prompt = run_default_prompt(&s->attachments);
+    if (s->prompt)
+        return survey_turn(c, &s->model, &s->attachments, s->prompt, ahead, err);
     return survey_sight(c->app, &s->model, err);
 }
 

@@ -124,7 +124,7 @@ void run_choose_input(app_context *app, run_settings *s) {
         app_note(app, "standard input is left unread; add `-f -` to put it after the prompt");
 }
 
-static const char *default_prompt(const attachment_settings *attachments) {
+const char *run_default_prompt(const attachment_settings *attachments) {
     if (attachments->count > 1)
         return "Describe each of these.";
     return attachments->items[0].is_video ? "Describe this video." : "Describe this image.";
@@ -132,7 +132,7 @@ static const char *default_prompt(const attachment_settings *attachments) {
 
 static bool settle_empty_prompt(run_settings *s, tare_error *err) {
     if (s->attachments.count && s->prompt_is_piped) {
-        s->prompt = default_prompt(&s->attachments);
+        s->prompt = run_default_prompt(&s->attachments);
         return true;
     }
     if (s->interactive) {
@@ -177,6 +177,6 @@ bool run_prepare(app_context *app, run_settings *s, conversation *c, tare_error 
     c->system = s->system;
     c->raw = s->raw;
     c->context_tokens = s->model.context_tokens;
-    c->video_sampling = attachments_sampling(&s->attachments);
+    c->video_sampling = s->attachments.sampling;
     return true;
 }

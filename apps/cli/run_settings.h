@@ -41,6 +41,9 @@ bool run_check(const run_settings *s, tare_error *err);
 /* Settles whether this is a chat, and whether standard input holds the prompt. */
 void run_choose_input(app_context *app, run_settings *s);
 
+/* What is asked of one or more attachments that come with no prompt. */
+const char *run_default_prompt(const attachment_settings *attachments);
+
 /* Leaves the whole prompt and system message in the settings, probes the attachments, finds the
  * model, and starts a conversation that has no model yet. */
 bool run_prepare(app_context *app, run_settings *s, conversation *c, tare_error *err);

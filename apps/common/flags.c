@@ -96,13 +96,22 @@ bool flag_numbers(const flag_use *use, tare_error *err) {
     return true;
 }
 
+static bool read_real(const flag_use *use, double *value, tare_error *err) {
+    return (tr_parse_double(tr_text_of(use->value), value) && *value >= use->flag->least &&
+            *value <= use->flag->most) ||
+           expected_number("a number", use, err);
+}
+
 bool flag_real(const flag_use *use, tare_error *err) {
     double value;
-    if (!tr_parse_double(tr_text_of(use->value), &value) ||
-        !(value >= use->flag->least && value <= use->flag->most))
-        return expected_number("a number", use, err);
+    if (!read_real(use, &value, err))
+        return false;
     *(float *)use->field = (float)value;
     return true;
+}
+
+bool flag_double(const flag_use *use, tare_error *err) {
+    return read_real(use, use->field, err);
 }
 
 bool flag_bytes(const flag_use *use, tare_error *err) {

@@ -52,6 +52,7 @@ flag_parser flag_choice;  /* int, the index of the choice */
 flag_parser flag_integer; /* int32_t */
 flag_parser flag_numbers; /* number_list, from "1,2,3" */
 flag_parser flag_real;    /* float */
+flag_parser flag_double;  /* double */
 flag_parser flag_bytes;   /* uint64_t, from "512M" or "1.5GiB" */
 
 /* Fails with TARE_ERROR_ARGUMENT. Stops at -h or --help, and sets `wants_help`. */

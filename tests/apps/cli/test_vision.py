@@ -76,6 +76,11 @@ def test_frames_follow_the_rate_and_the_limit(look, tmp_path):
     assert [look(*clip, *more)["image_tokens"] for more in flags] == [24, 36, 12]
 
 
+def test_a_rate_is_not_rounded_down_before_it_is_multiplied(look, tmp_path):
+    clip = film(tmp_path / "a.mp4", seconds=10)
+    assert look("--video", clip, "--fps", 0.7)["image_tokens"] == 4 * 6  # 7 frames make 4 pairs
+
+
 def test_too_many_tokens_are_refused_before_decoding(refusal, seeing, tmp_path):
     call = ["run", *seeing, "--image", hollow(tmp_path / "a.png", (3200, 3200)), "-p", "hi"]
     message = refusal(*call, "-c", 512, "--memory-limit", "20M", status=1)
@@ -170,6 +175,8 @@ def test_a_plan_takes_runs_flags_and_covers_the_largest_image(succeed, look, see
     assert 0 < encoder(*small) < encoder(*large) == encoder(*small, *large, *small)
     assert encoder("--each", tmp_path) == encoder(*large)
     assert plan(*small)["prompt_tokens"] == look(*small, "-p", "hi")["prompt_tokens"]
+    unasked = json.loads(succeed("plan", *seeing, *small, "--json"))
+    assert unasked["prompt_tokens"] == look(*small)["prompt_tokens"]
     grown = plan(*large, "-n", 100)
     assert grown["context_tokens"] == grown["prompt_tokens"] + 100 > 8192
 
