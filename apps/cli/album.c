@@ -85,21 +85,36 @@ static int compare_stems(const void *left, const void *right) {
     return (a_size > b_size) - (a_size < b_size);
 }
 
-void album_skip_namesakes(album *a) {
-    qsort(a->pictures, a->count, sizeof *a->pictures, compare_stems);
-    for (size_t i = 0; i < a->count; i++) {
-        album_picture *picture = &a->pictures[i];
-        const album_picture *other = i && !compare_stems(picture, picture - 1) ? picture - 1
-                                     : i + 1 < a->count && !compare_stems(picture, picture + 1)
-                                         ? picture + 1
-                                         : NULL;
-        if (!other)
+/* Only those that could get a caption contend for it, and so a raw photo leaves it to its JPEG. */
+static void skip_rivals(album *a, album_picture *first, const album_picture *end) {
+    const album_picture *rivals[2] = {NULL, NULL};
+    tare_error reason;
+    for (album_picture *picture = first; picture < end && !*os_interrupted(); picture++) {
+        tare_image unused;
+        if (os_is_regular_file(picture->path) &&
+            !picture_probe(&a->app->account, picture->path, &unused, &reason))
+            album_skip(a, picture, &reason);
+        else
+            rivals[rivals[0] != NULL] = picture;
+    }
+    for (album_picture *picture = first; rivals[1] && picture < end; picture++) {
+        if (picture->state != PICTURE_WAITING)
             continue;
-        tare_error reason;
         tr_error_set(&reason, TARE_ERROR_FILE,
                      "%s: it would share %.*s.txt with %s; rename one, or use --jsonl",
-                     picture->path, (int)album_stem_size(picture), picture->name, other->name);
+                     picture->path, (int)album_stem_size(picture), picture->name,
+                     rivals[picture == rivals[0]]->name);
         album_skip(a, picture, &reason);
+    }
+}
+
+void album_skip_namesakes(album *a) {
+    qsort(a->pictures, a->count, sizeof *a->pictures, compare_stems);
+    for (size_t first = 0, end = 0; first < a->count; first = end) {
+        while (end < a->count && !compare_stems(&a->pictures[first], &a->pictures[end]))
+            end++;
+        if (end - first > 1)
+            skip_rivals(a, a->pictures + first, a->pictures + end);
     }
     qsort(a->pictures, a->count, sizeof *a->pictures, compare_names);
 }

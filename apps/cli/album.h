@@ -43,7 +43,8 @@ void album_skip(album *a, album_picture *picture, const tare_error *reason);
 /* The length of the name without its extension. */
 size_t album_stem_size(const album_picture *picture);
 
-/* Skips the pictures whose names differ only by extension or by case. */
+/* Skips the pictures whose names differ only by extension or by case, unless just one of them can
+ * be read. */
 void album_skip_namesakes(album *a);
 
 #endif

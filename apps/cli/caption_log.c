@@ -22,6 +22,7 @@ typedef struct log_line {
     tr_text text; /* with its end, if it has one */
     uint64_t start;
     size_t number;
+    bool is_json;
     bool is_valid;          /* a caption, or blank */
     album_picture *picture; /* NULL if it is not of this folder */
 } log_line;
@@ -56,6 +57,7 @@ static bool parse_line(const caption_log *log, tr_arena *scratch, log_line *line
     line->picture = NULL;
     line->is_valid = strspn(text.data, " \t\r\n") == text.size;
     const tr_json *entry = tr_json_parse(scratch, text, err);
+    line->is_json = entry != NULL;
     if (!entry)
         return err->status != TARE_ERROR_MEMORY;
     const tr_json *shown = tr_json_get(entry, "file_name"),
@@ -106,8 +108,9 @@ static bool take_old_line(caption_log *log, const log_line *line, void *user, ta
     resuming *r = user;
     bool has_end = tr_text_ends_with(line->text, tr_text_of("\n"));
     if (!line->is_valid) {
-        r->is_cut = !has_end && memcmp(line->text.data, LINE_START,
-                                       TR_MIN(line->text.size, strlen(LINE_START))) == 0;
+        size_t start_size = TR_MIN(line->text.size, strlen(LINE_START));
+        r->is_cut =
+            !has_end && !line->is_json && memcmp(line->text.data, LINE_START, start_size) == 0;
         return r->is_cut || TR_FAIL(err, TARE_ERROR_FORMAT,
                                     "%s: line %zu is not a JSON object with file_name and text; "
                                     "mend it, or name another file",
@@ -138,10 +141,14 @@ bool caption_log_open(caption_log *log, album *pictures, const char *path, bool 
     resuming r = {.overwrites = overwrites};
     if (os_is_regular_file(path) && !visit_lines(log, take_old_line, &r, err))
         return false;
-    if (log->replaces && !new_file_check(&pictures->app->arena, path, err))
+    tr_arena *arena = &pictures->app->arena;
+    if (log->replaces && (!(log->real_path = os_follow_links(arena, path, err)) ||
+                          !new_file_check(arena, log->real_path, err)))
         return false;
     if (r.is_cut && !os_truncate(path, log->size))
         return fail_on_file(log, "write", errno, err);
+    if (r.is_cut)
+        app_note(pictures->app, "%s: dropped its last line, which was cut short", path);
     FILE *file = os_open(path, "ab");
     if (!file)
         return fail_on_file(log, "write", errno, err);
@@ -192,7 +199,7 @@ static bool copy_current_line(caption_log *log, const log_line *line, void *out,
 
 static bool drop_replaced_lines(caption_log *log, tare_error *err) {
     new_file copy;
-    if (!new_file_open(&copy, &log->album->app->arena, log->path, err))
+    if (!new_file_open(&copy, &log->album->app->arena, log->real_path, err))
         return false;
     if (visit_lines(log, copy_current_line, &copy.out, err))
         return new_file_keep(&copy, true, err);

@@ -8,7 +8,8 @@
 typedef struct caption_log {
     album *album;
     const char *path;
-    output *out; /* the program's, or `file` */
+    const char *real_path; /* if it `replaces`: the file to write anew, and not a link to it */
+    output *out;           /* the program's, or `file` */
     output file;
     bool is_regular;
     bool replaces;     /* some old lines may give way to new ones */

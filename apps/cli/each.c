@@ -42,12 +42,14 @@ static bool measure_picture(const conversation *c, attachment *a, size_t text_to
 static bool measure_pictures(conversation *c, run_settings *s, album *pictures, size_t text_tokens,
                              forecast *ahead, tare_error *err) {
     size_t large = 0;
-    for (size_t i = 0; i < pictures->count && not_interrupted(err); i++) {
+    progress_line progress = progress_start(&c->app->log, "Measuring the pictures");
+    for (size_t i = 0; i < pictures->count && progress_update(&progress, i, pictures->count); i++) {
         album_picture *picture = &pictures->pictures[i];
         attachment a = {.path = picture->path};
         if (picture->state != PICTURE_WAITING)
             continue;
         if (!measure_picture(c, &a, text_tokens, err)) {
+            progress_end(&progress);
             album_skip(pictures, picture, err);
             continue;
         }
@@ -55,6 +57,7 @@ static bool measure_pictures(conversation *c, run_settings *s, album *pictures, 
         ahead->resized_bytes = TR_MAX(ahead->resized_bytes, forecast_resized_bytes(&a));
         large += a.grid.tokens > MANY_IMAGE_TOKENS;
     }
+    progress_end(&progress);
     ahead->image_tokens = (size_t)ahead->slice_tokens;
     ahead->prompt_tokens = text_tokens + ahead->image_tokens;
     if (large)

@@ -18,7 +18,10 @@ bool new_file_open(new_file *file, tr_arena *arena, const char *path, tare_error
                           slash ? (int)(slash + 1 - path) : 0, path, tr_random_seed()))
         return false;
     *file = (new_file){path, temporary.data, .out = {.file = os_open(temporary.data, "wbx")}};
-    return file->out.file || fail(file, TARE_ERROR_FILE, errno, err);
+    if (!file->out.file)
+        return fail(file, TARE_ERROR_FILE, errno, err);
+    os_copy_permissions(file->out.file, path);
+    return true;
 }
 
 void new_file_discard(new_file *file) {

@@ -10,7 +10,8 @@ typedef struct new_file {
     output out;
 } new_file;
 
-/* After this succeeds, write to `out`, then keep or discard the file. */
+/* After this succeeds, write to `out`, then keep or discard the file. It has the permissions of any
+ * that it would replace. */
 bool new_file_open(new_file *file, tr_arena *arena, const char *path, tare_error *err);
 void new_file_discard(new_file *file);
 

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "base/common.h"
+#include "base/arena.h"
 
 /* From here on, Ctrl-C sets the flag below and breaks off blocked reads, and a closed pipe or a
  * file past its size limit is a write error. */
@@ -33,6 +33,12 @@ bool os_rename_to_new(const char *from, const char *to);
 /* Whether the name is taken, even by a link that leads nowhere. */
 bool os_exists(const char *path);
 bool os_is_regular_file(const char *path);
+
+/* A path to the same file, with no link in it. */
+const char *os_follow_links(tr_arena *arena, const char *path, tare_error *err);
+
+/* Gives `file` the permissions of the one at `path`, if there is one and the disk keeps them. */
+void os_copy_permissions(FILE *file, const char *path);
 
 /* 0 if the system does not say. */
 uint64_t os_file_size(const char *path);

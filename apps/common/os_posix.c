@@ -3,13 +3,16 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/text.h"
 
 static atomic_bool interrupted, exits_on_interrupt;
 static tare_session *_Atomic session_to_cancel;
@@ -100,6 +103,20 @@ bool os_exists(const char *path) {
 bool os_is_regular_file(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+const char *os_follow_links(tr_arena *arena, const char *path, tare_error *err) {
+    char found[PATH_MAX];
+    if (realpath(path, found))
+        return tr_text_copy(arena, tr_text_of(found), err);
+    tr_error_set(err, TARE_ERROR_FILE, "%s: cannot find it: %s", path, strerror(errno));
+    return NULL;
+}
+
+void os_copy_permissions(FILE *file, const char *path) {
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
+        fchmod(fileno(file), status.st_mode & (S_IRWXU | S_IRWXG | S_IRWXO));
 }
 
 uint64_t os_file_size(const char *path) {

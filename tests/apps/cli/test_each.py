@@ -119,6 +119,12 @@ def test_bad_pictures_are_named_and_the_rest_go_on(each, folder):
     assert not list(folder.glob("*/*.txt"))
 
 
+def test_a_raw_photo_does_not_cost_its_jpeg_the_caption(each, folder):
+    (folder / "1.CR2").write_bytes(b"II*\0" + bytes(64))
+    assert re.search(r"(?s)1.CR2: it is a TIFF or a raw photo.*6 captioned", each(status=1))
+    assert set(texts(folder)) == {*"012345"}
+
+
 def test_a_folder_without_pictures_is_an_error(refusal, flags, tmp_path, folder):
     assert "subfolders are not searched" in refusal("run", *flags, "--each", tmp_path, status=1)
     assert "absent" in refusal("run", *flags, "--each", folder / "absent", status=1)
@@ -222,7 +228,20 @@ def test_overwriting_json_lines_replaces_only_what_was_captioned(each, folder, t
     assert sorted(entry["file_name"][0] for entry in entries(log)[2:]) == [*"012345"]
 
 
-@pytest.mark.parametrize("contents", [b"my notes", b'{"a": 1}\n', b'{"file_name":\n\n'])
+def test_overwriting_keeps_a_link_to_the_file_and_its_permissions(each, tmp_path):
+    log, link = tmp_path / "captions.jsonl", tmp_path / "link.jsonl"
+    log.write_text('{"file_name":"0.png","text":"old"}\n')
+    log.chmod(0o600)
+    link.symlink_to(log)
+    each("--jsonl", link, "--overwrite")
+    assert link.is_symlink()
+    assert (len(entries(log)), log.stat().st_mode & 0o777) == (6, 0o600)
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [b"my notes", b'{"a": 1}\n', b'{"file_name":\n\n', b'{"file_name":"0.png","caption":"mine"}'],
+)
 def test_another_kind_of_file_is_left_alone(each, tmp_path, contents):
     log = tmp_path / "notes"
     log.write_bytes(contents)
