@@ -4,8 +4,8 @@
 
 #include "engine/session.h"
 
-#define TR_CANCEL_POLL_MS                                                                          \
-    5 /* a cancel may come from a signal handler, which cannot wake a waiter */
+/* A cancel may come from a signal handler, which cannot wake a waiter. */
+#define TR_CANCEL_POLL_MS 5
 
 /* Waits for the turns asked for earlier, so that a long prompt cannot starve another session. The
  * call's `turn` is then the ticket that a cancel of any row's session stops. Checks the model's

@@ -135,8 +135,7 @@ typedef struct tr_program {
     tr_value logits;
     tr_cache_types cache_types;
     uint64_t page_bytes;
-    bool
-        has_many_rows; /* in every run, as an encoder does; a back end may choose kernels to suit */
+    bool has_many_rows; /* in every run, as an encoder does; a back end may pick kernels to suit */
 
     /* Set by the planner. */
     uint32_t max_rows, max_head_rows;
