@@ -60,7 +60,7 @@ sanitize: $(MODELS)
 	$(CTEST) build-asan
 	TARE_BUILD=build-asan $(PYTHON) -m pytest -m "not full" tests/apps
 	$(call build,build-tsan,-DTARE_BUILD_TESTS=ON -DTARE_SANITIZE=thread)
-	$(CTEST) build-tsan
+	$(CTEST) build-tsan --exclude-regex backend_kernels # which starts no thread
 
 clean:
 	rm -rf build build-*/ .mypy_cache .pytest_cache .ruff_cache

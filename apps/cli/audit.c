@@ -1,6 +1,7 @@
 /* tare audit: opens, generates and closes again and again, and asks the system what is left. */
 #include <inttypes.h>
 
+#include "cli/album.h"
 #include "cli/commands.h"
 #include "cli/survey.h"
 #include "cli/usage.h"
@@ -12,7 +13,7 @@
 typedef struct audit_settings {
     model_settings model;
     attachment_settings attachments;
-    const char *prompt;
+    const char *prompt, *folder;
     int32_t cycles;
     int32_t max_tokens;
     bool json;
@@ -26,6 +27,8 @@ static const flag_spec flags[] = {
     {"-p --prompt", "TEXT", flag_text, AT(prompt), .help = "the prompt of each cycle"},
     {"-n --predict --n-predict", "N", flag_integer, AT(max_tokens), .least = 1, .most = INT32_MAX,
      .help = "tokens to generate in each [8]"},
+    {"--each", "FOLDER", flag_text, AT(folder),
+     .help = "encode its largest picture; no caption is written"},
     {"--json", NULL, flag_set, AT(json), .help = "print one JSON object"},
     {0}};
 
@@ -69,6 +72,31 @@ static bool attach_pattern(tr_arena *arena, attachment_settings *attachments, ta
     attachments->items->path = "the test pattern";
     attachments->items->clip.image = (tare_image){pixels, PATTERN_SIDE, .height = PATTERN_SIDE};
     return true;
+}
+
+static int64_t area_of(const tare_image *image) {
+    return (int64_t)image->width * image->height;
+}
+
+static bool attach_largest(app_context *app, audit_settings *s, tare_error *err) {
+    album a;
+    if (s->attachments.count)
+        return TR_FAIL(err, TARE_ERROR_ARGUMENT, "--each takes no --image or --video");
+    attachment *largest = TR_NEW(&app->arena, attachment, 1, err);
+    if (!largest || !album_open(&a, app, s->folder, err))
+        return false;
+    for (size_t i = 0; i < a.count && not_interrupted(err); i++) {
+        attachment found = {.path = a.pictures[i].path};
+        if (os_is_regular_file(found.path) &&
+            picture_probe(&app->account, found.path, &found.clip.image, err) &&
+            area_of(&found.clip.image) > area_of(&largest->clip.image))
+            *largest = found;
+    }
+    s->attachments.items = largest;
+    s->attachments.count = 1;
+    return not_interrupted(err) &&
+           (largest->path ||
+            TR_FAIL(err, TARE_ERROR_FORMAT, "%s has no picture that can be read", s->folder));
 }
 
 /* Gives a model that can see something to encode, and a context that holds it. */
@@ -209,8 +237,10 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     audit_settings *s = settings;
     audit a = {.count = (size_t)s->cycles, .findings = {.arena = &app->arena}};
     a.cycles = TR_NEW(&app->arena, cycle_figures, a.count, err);
+    if (!a.cycles || (s->folder && !attach_largest(app, s, err)))
+        return false;
     s->model.hub_projector = s->attachments.count ? HUB_PROJECTOR_NEEDED : HUB_PROJECTOR_WANTED;
-    if (!a.cycles || !attachments_probe(&s->attachments, &app->arena, err) ||
+    if (!attachments_probe(&s->attachments, &app->arena, err) ||
         !model_locate(app, &s->model, err) || !prepare_images(app, s, err))
         return false;
     memset(a.cycles, 0,

@@ -58,9 +58,12 @@ bool tr_projector_check_fit(const tr_weights *projector, const tr_encoder *encod
                        " DeepStack layers, and the model another number",
                        TR_QUOTE(maker), encoder->feature_count - 1);
 
-    /* The 2B and the 30B-A3B are equally wide, so only their names tell them apart. */
+    /* The 2B and the 30B-A3B are equally wide, so only their names tell them apart. Other sizes
+     * may differ: a model that was given more layers keeps its projector. */
     tr_text our_size = stated_billions(ours), their_size = stated_billions(theirs);
-    return !our_size.size || !their_size.size || tr_text_equal(our_size, their_size) ||
+    bool crossed = (tr_text_is(our_size, "2") && tr_text_is(their_size, "30")) ||
+                   (tr_text_is(our_size, "30") && tr_text_is(their_size, "2"));
+    return !crossed ||
            TR_FAIL(err, TARE_ERROR_FORMAT, "it was made for another model (%.*s), and not for %.*s",
                    TR_QUOTE(theirs), TR_QUOTE(ours));
 }

@@ -63,6 +63,7 @@ def test_projector_with_another_deepstack_count_is_refused(library, model, tmp_p
         ("Qwen3 VL 30B A3B Instruct", "Qwen3-VL-2B-Instruct", False),
         ("qwen3_vl_2b", "Qwen/Qwen3-VL-30B-A3B-Thinking", False),
         ("Qwen3 VL 2B Instruct", "Qwen3-Vl-2b-Thinking", True),
+        ("Qwen3-VL-12B-Upscaled", "Qwen3-VL-8B-Instruct", True),
         ("my captioner", "Qwen3-VL-2B-Instruct", True),
     ],
 )

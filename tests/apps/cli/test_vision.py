@@ -197,6 +197,16 @@ def test_an_audit_encodes_in_every_cycle(succeed, seeing, tmp_path, name):
             assert cycle["system_peak_private_bytes"] > cycle["while_loaded"]["private_bytes"]
 
 
+def test_an_audit_of_a_folder_encodes_its_largest_picture(succeed, refusal, seeing, tmp_path):
+    (tmp_path / "a.png").write_text("no picture")
+    assert "no picture that can be read" in refusal("audit", *seeing, "--each", tmp_path, status=1)
+    paint(tmp_path / "b.png", size=(640, 320))
+    paint(tmp_path / "c.png", size=(320, 320))
+    audit = json.loads(succeed("audit", *seeing, "--each", tmp_path, "--cycles", 2, "--json"))
+    assert [cycle["encoded_tokens"] for cycle in audit["cycles"]] == [200, 200]
+    assert not list(tmp_path.glob("*.txt"))
+
+
 def test_the_example_answers_as_the_command_line_does(answer, build_dir, models, tmp_path):
     files = [models / "tiny-qwen3vl.gguf", models / "tiny-qwen3vl-mmproj.gguf"]
     size = (300, 200)  # which the example leaves the library to resize
