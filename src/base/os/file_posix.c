@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/os/file_handle.h"
-#include "base/system.h"
 
 /* strerror would follow the host's locale, and may allocate. */
 static bool fail_with_errno(const char *action, tare_error *err) {
@@ -80,10 +79,8 @@ bool tr_handle_map(intptr_t handle, size_t size, const uint8_t **data, tare_erro
     if (start == MAP_FAILED)
         return fail_with_errno("map", err);
 #ifdef MADV_HUGEPAGE
-    /* Where the kernel can, a file first read this way is cached in large, still shared pages.
-     * But each miss then reads 4 MiB, which a file too large to stay cached pays over and over. */
-    if (size <= tr_available_memory())
-        madvise(start, size, MADV_HUGEPAGE);
+    /* Where the kernel can, a file first read this way is cached in large, still shared pages. */
+    madvise(start, size, MADV_HUGEPAGE);
 #endif
     *data = start;
     return true;
