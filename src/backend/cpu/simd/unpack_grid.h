@@ -7,9 +7,13 @@ typedef struct points {
     uint8_t rows[LANES][TR_BLOCK];
 } points;
 
+INLINE void load_eight_words(const uint8_t *from, size_t stride, vint words[8]) {
+    vi_load_side(from, stride, 0, words);
+    vi_load_side(from, stride, 1, words + 4);
+}
+
 INLINE void load_points(const points *from, int part, vint codes[8]) {
-    vi_load_words(from->rows[0] + part * TR_PART, TR_BLOCK, codes);
-    vi_load_words(from->rows[0] + part * TR_PART + 16, TR_BLOCK, codes + 4);
+    load_eight_words(from->rows[0] + part * TR_PART, TR_BLOCK, codes);
 }
 
 /* Bit i of a lane of `signs` negates weight i of the part. */
@@ -57,11 +61,6 @@ INLINE vfloat unit_of(const uint8_t *from, size_t stride, float share) {
     return vf_multiply(vf_from_half(word_at(from, stride, 0), 0), vf_set(share));
 }
 
-INLINE void load_eight_words(const uint8_t *from, size_t stride, vint words[8]) {
-    vi_load_words(from, stride, words);
-    vi_load_words(from + 16, stride, words + 4);
-}
-
 /* Sixteen scales of 4 bits, in the 8 bytes that end at `end`. */
 INLINE void set_fine_scales(panel *p, const uint8_t *end, size_t stride, vfloat unit) {
     vint w[4];
@@ -78,6 +77,29 @@ INLINE void set_fine_scales(panel *p, const uint8_t *end, size_t stride, vfloat 
         UNROLLED_FOR (size_t i = 0; i < TR_BLOCK / sizeof(grid)[0]; i++)                           \
             memcpy(staged.rows[lane] + i * sizeof(grid)[0], (grid)[index], sizeof(grid)[0]);       \
     }
+
+/* For grids of more than 256 points of 8 bytes. `lows` has a byte of each index. The rest is `bits`
+ * bits of `highs`, and each half of a word holds `fields` of those, `pitch` bits apart. Indices are
+ * put together with a row to a lane, which is several times cheaper than a row at a time. */
+INLINE void stage_wide_points(points *staged, const void *grid, const uint8_t *lows, size_t stride,
+                              const vint highs[4], int bits, int pitch, int fields) {
+    union {
+        vint vectors[TR_BLOCK / 8];
+        uint32_t lanes[TR_BLOCK / 8][LANES];
+    } indices;
+    vint low[8];
+    load_eight_words(lows, stride, low);
+    UNROLLED_FOR (int i = 0; i < TR_BLOCK / 8; i++) {
+        vint high =
+            lane_bits(highs[i / fields / 2], i / fields % 2 * 16 + i % fields * pitch, bits);
+        indices.vectors[i] = vi_or(lane_bits(low[i / 4], i % 4 * 8, 8), vi_left(high, 8));
+    }
+    ROLLED_FOR (size_t lane = 0; lane < LANES; lane++) {
+        UNROLLED_FOR (size_t i = 0; i < TR_BLOCK / 8; i++)
+            memcpy(staged->rows[lane] + 8 * i,
+                   (const uint8_t *)grid + (size_t)8 * indices.lanes[i][lane], 8);
+    }
+}
 
 INLINE void unpack_iq2_xxs(const uint8_t *from, size_t stride, target to) {
     STAGE_POINTS(tr_iq2_xxs_grid, row[2 + i / 4 * 8 + i % 4])
@@ -107,7 +129,10 @@ INLINE void unpack_iq2_xs(const uint8_t *from, size_t stride, target to) {
 }
 
 INLINE void unpack_iq2_s(const uint8_t *from, size_t stride, target to) {
-    STAGE_POINTS(tr_iq2_s_grid, tr_packed_field(row + 66, 2, i) << 8 | row[2 + i])
+    points staged;
+    vint highs[4];
+    vi_load_words(from + 66, stride, highs);
+    stage_wide_points(&staged, tr_iq2_s_grid, from + 2, stride, highs, 2, 2, 8);
     set_fine_scales(to.panel, from + 82, stride, unit_of(from, stride, 0.125f));
     vint signs[8];
     load_eight_words(from + 34, stride, signs);
@@ -164,10 +189,11 @@ INLINE vint shifted_codes(vint values, vint down) {
 }
 
 INLINE void unpack_iq1_s(const uint8_t *from, size_t stride, target to) {
-    STAGE_POINTS(tr_iq1_grid, (tr_u16_at(row + 34 + i / 4 * 2) >> i % 4 * 3 & 7) << 8 | row[2 + i])
+    points staged;
     vfloat unit = unit_of(from, stride, 0.125f);
     vint w[4], values[8];
     vi_load_words(from + 34, stride, w);
+    stage_wide_points(&staged, tr_iq1_grid, from + 2, stride, w, 3, 3, 4);
     UNROLLED_FOR (int part = 0; part < TR_PARTS; part++) {
         vint word = part % 2 ? w[part / 2] : vi_left(w[part / 2], 16);
         set_odd_scale(to.panel, part, lane_bits(word, 28, 3), unit, 16);
@@ -179,9 +205,10 @@ INLINE void unpack_iq1_s(const uint8_t *from, size_t stride, target to) {
 }
 
 INLINE void unpack_iq1_m(const uint8_t *from, size_t stride, target to) {
-    STAGE_POINTS(tr_iq1_grid, (tr_packed_field(row + 32, 4, i) & 7) << 8 | row[i])
+    points staged;
     vint nibbles[4], w[4], values[8], half = vi_set(0);
     vi_load_words(from + 32, stride, nibbles);
+    stage_wide_points(&staged, tr_iq1_grid, from, stride, nibbles, 3, 4, 4);
     vi_load_words(from + 40, stride, w);
     UNROLLED_FOR (int i = 0; i < 4; i++)
         half = vi_or(half, vi_left(lane_bits(w[2 + i / 2], i % 2 * 16 + 12, 4), 4 * i));
