@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "base/os/file_handle.h"
+#include "base/file.h"
 #include "media/ffmpeg.h"
 #include "media/video_source.h"
 
@@ -30,15 +30,9 @@ static bool settle_sampling(video_sampling *s, tare_error *err) {
 
 /* It is read more than once, so a pipe will not do. */
 static bool check_file(const char *path, tare_error *err) {
-    intptr_t handle;
     size_t size;
-    int64_t modified_ns;
-    if (!tr_handle_open(path, &handle, err))
-        return false;
-    bool ok = tr_handle_stat(handle, &size, &modified_ns, err) &&
-              (size || TR_FAIL(err, TARE_ERROR_FORMAT, "the file is empty"));
-    tr_handle_close(handle);
-    return ok;
+    return tr_file_size(path, &size, err) &&
+           (size || TR_FAIL(err, TARE_ERROR_FORMAT, "the file is empty"));
 }
 
 bool video_probe(tr_arena *arena, const char *path, video_sampling sampling,

@@ -16,6 +16,15 @@ static bool open_file(tr_file *file, const char *path, tare_error *err) {
     return false;
 }
 
+bool tr_file_size(const char *path, size_t *size, tare_error *err) {
+    tr_file file;
+    if (!open_file(&file, path, err))
+        return false;
+    tr_handle_close(file.handle);
+    *size = file.size;
+    return true;
+}
+
 bool tr_file_map(tr_file *file, tr_account *account, const char *path, tare_error *err) {
     if (!open_file(file, path, err))
         return TR_FAIL_IN(err, "%s", path);

@@ -19,6 +19,9 @@ typedef struct tr_file {
     tr_region copy; /* holds the data of a file that was read instead of mapped */
 } tr_file;
 
+/* Fails unless it is a regular file that can be read. The error does not name it. */
+bool tr_file_size(const char *path, size_t *size, tare_error *err);
+
 /* Maps a regular file, and charges it as shared weights. Never blocks on a pipe. */
 bool tr_file_map(tr_file *file, tr_account *account, const char *path, tare_error *err);
 

@@ -266,7 +266,7 @@ void *tr_call_end_opening(tr_call *call, void *child, bool ok, tare_error *err) 
     _Static_assert(offsetof(type, field) + sizeof(((type *)NULL)->field) == sizeof(type),          \
                    #type " must end with no padding")
 ENDS_WITH(tare_runtime_options, cpu_kernels);
-ENDS_WITH(tare_model_options, planned_image);
+ENDS_WITH(tare_model_options, planned_image); /* NOLINT(bugprone-sizeof-expression) */
 ENDS_WITH(tare_session_options, reserved);
 ENDS_WITH(tare_plan, reserved);
 ENDS_WITH(tare_limits, bytes_per_second);

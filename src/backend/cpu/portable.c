@@ -71,9 +71,10 @@ static const float *read_input(const void *input, bool quantised, size_t first, 
     if (!quantised)
         return (const float *)input + first;
     const tr_input_block *block = (const tr_input_block *)input + first / TR_BLOCK;
-    for (size_t i = 0; i < count; i++)
-        buffer[i] = block->scales[i / TR_PART] *
-                    (float)(block->codes[i] * block->grades[i / 16][IN_EIGHT(i)]);
+    for (size_t i = 0; i < count; i++) {
+        int code = block->codes[i] * block->grades[i / 16][IN_EIGHT(i)];
+        buffer[i] = block->scales[i / TR_PART] * (float)code;
+    }
     return buffer;
 }
 
