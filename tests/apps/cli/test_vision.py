@@ -197,6 +197,7 @@ def test_an_audit_encodes_in_every_cycle(succeed, seeing, tmp_path, name):
             assert cycle["system_peak_private_bytes"] > cycle["while_loaded"]["private_bytes"]
 
 
+@pytest.mark.usefixtures("unsanitized")
 def test_an_audit_of_a_folder_encodes_its_largest_picture(succeed, refusal, seeing, tmp_path):
     (tmp_path / "a.png").write_text("no picture")
     assert "no picture that can be read" in refusal("audit", *seeing, "--each", tmp_path, status=1)
