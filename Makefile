@@ -21,6 +21,8 @@ PYTHON := .venv/bin/python
 MODELS := build/models/.complete
 MEMORY_SANITIZERS := address,undefined
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
+# These add minutes under the thread sanitizer, and other tests cover what their threads do.
+SLOW_WITHOUT_RACES := backend_kernels|engine_vision_memory
 
 # $(call build,FOLDER,OPTIONS)
 define build
@@ -60,7 +62,7 @@ sanitize: $(MODELS)
 	$(CTEST) build-asan
 	TARE_BUILD=build-asan $(PYTHON) -m pytest -m "not full" tests/apps
 	$(call build,build-tsan,-DTARE_BUILD_TESTS=ON -DTARE_SANITIZE=thread)
-	$(CTEST) build-tsan --exclude-regex backend_kernels # which starts no thread
+	$(CTEST) build-tsan --exclude-regex "$(SLOW_WITHOUT_RACES)"
 
 clean:
 	rm -rf build build-*/ .mypy_cache .pytest_cache .ruff_cache
