@@ -10,6 +10,9 @@ target_compile_definitions(test_support PUBLIC TEST_MODELS="${TARE_TEST_MODELS}"
 target_link_libraries(test_support PUBLIC tare_static PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c tool_*.c)
+if(NOT TARE_HAS_VULKAN)
+    list(FILTER programs EXCLUDE REGEX "^backend/vulkan/")
+endif()
 foreach(source ${programs})
     string(REGEX REPLACE "/(test_|tool_)?" "_" name ${source})
     string(REGEX REPLACE "\\.c$" "" name ${name})
@@ -18,8 +21,17 @@ foreach(source ${programs})
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
     if(source MATCHES "/test_")
         add_test(NAME ${name} COMMAND ${name})
+        # With no driver in sight, they stay on the CPU of a machine that has a GPU.
+        set_tests_properties(${name} PROPERTIES ENVIRONMENT
+            "VK_DRIVER_FILES=/no/driver.json;VK_ICD_FILENAMES=/no/driver.json")
+    endif()
+    if(source MATCHES "^backend/vulkan/")
+        target_include_directories(${name} SYSTEM PRIVATE ${TARE_VULKAN_INCLUDE})
     endif()
 endforeach()
+if(TARE_HAS_VULKAN AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/backend/vulkan/CMakeLists.txt)
+    add_subdirectory(backend/vulkan)
+endif()
 
 # The newer x86 kernels once more, against emulated intrinsics, so that any machine tests them.
 # Without __OPTIMIZE__ their templates stay plain functions, which compile in seconds.

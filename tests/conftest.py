@@ -6,8 +6,14 @@ from pathlib import Path
 
 import pytest
 from support.libtare import Library
+from support.vulkan import drivers
 
 ROOT = Path(__file__).resolve().parent.parent
+
+# Tests stay on the CPU of a machine that has a GPU, unless they ask support.vulkan for a driver.
+# The first is for the command line. The others hide every driver from the library's other users.
+os.environ["TARE_DEVICE"] = "cpu"
+os.environ["VK_DRIVER_FILES"] = os.environ["VK_ICD_FILENAMES"] = "/no/driver.json"
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +43,22 @@ def tare(build_dir):
         )
 
     return run
+
+
+@pytest.fixture(scope="session")
+def vulkan_built(build_dir):
+    """Skips the test if the build has no Vulkan back end."""
+    if not (build_dir / "tests" / "backend_vulkan_misuse").exists():
+        pytest.skip("this build has no Vulkan back end: it needs glslc and Vulkan's headers")
+
+
+@pytest.fixture(scope="session", params=["debian", "conda"])
+def driver(request, vulkan_built):
+    """Each software Vulkan driver in turn."""
+    for found in drivers():
+        if found.name == request.param:
+            return found
+    pytest.skip(f"{request.param}'s lavapipe is not installed; see scripts/setup")
 
 
 @pytest.fixture(scope="session")
