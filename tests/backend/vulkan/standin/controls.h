@@ -22,6 +22,7 @@
  *   keep_failing     and so do all after it
  *   lose=N           the Nth submission loses its device
  *   cap=B            a device's own memory runs out above this
+ *   residue=B        the first heap's usage keeps this for every device ever destroyed
  *   refuse_imports   of host memory
  *   broken=WHAT      dispatches do nothing if their shader uses: subgroups, integer_dot, matrices,
  *                    or anything

@@ -169,6 +169,7 @@ void vkGetPhysicalDeviceMemoryProperties2(VkPhysicalDevice physical,
         budget->heapBudget[i] = i == 0 && settings.budget ? settings.budget : size;
         budget->heapUsage[i] = g->used_bytes[i];
     }
+    budget->heapUsage[0] += settings.residue * counts.calls[CALL_vkDestroyDevice];
 }
 
 /* ---- Extensions ---- */

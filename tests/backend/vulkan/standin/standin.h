@@ -66,7 +66,7 @@ extern struct settings {
     char kind[MAX_TEXT_BYTES], heap[MAX_TEXT_BYTES], hide[MAX_TEXT_BYTES], broken[MAX_TEXT_BYTES];
     char report[MAX_TEXT_BYTES], dump[MAX_TEXT_BYTES];
     uint64_t budget, api_minor, workgroups, allocation, allocations, transfer_queue;
-    uint64_t keep_failing, cap, refuse_imports, reverse, drop_barriers, late, poison;
+    uint64_t keep_failing, cap, residue, refuse_imports, reverse, drop_barriers, late, poison;
     uint64_t fail, lose; /* the numbers that those calls will have */
 } settings;
 
