@@ -36,6 +36,12 @@ if(NOT MSVC)
     list(APPEND TARE_KERNEL_FLAGS -g1 -fno-tree-vectorize)
 endif()
 
+# The thread sanitizer would make the vector kernels crawl. It still watches the portable ones,
+# which are given the same jobs.
+if(TARE_SANITIZE STREQUAL thread)
+    list(APPEND TARE_KERNEL_FLAGS -fno-sanitize=thread)
+endif()
+
 set(x86_sets avx2 avx512bw avxvnni avx512 avx512bf16)
 set(arm_sets neon i8mm)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")

@@ -34,8 +34,9 @@ if(TARE_HAS_VULKAN AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/backend/vulkan/CMakeLi
 endif()
 
 # The newer x86 kernels once more, against emulated intrinsics, so that any machine tests them.
-# Without __OPTIMIZE__ their templates stay plain functions, which compile in seconds.
-if(avx512 IN_LIST TARE_KERNEL_SETS AND NOT MSVC)
+# Without __OPTIMIZE__ their templates stay plain functions, which compile in seconds. They
+# are too large to instrument, so a sanitizer has no use for them.
+if(avx512 IN_LIST TARE_KERNEL_SETS AND NOT MSVC AND NOT TARE_SANITIZE)
     add_library(emulated_kernels OBJECT)
     foreach(name avx512bw avxvnni avx512 avx512bf16)
         target_sources(emulated_kernels PRIVATE ${PROJECT_SOURCE_DIR}/src/backend/cpu/simd/${name}.c)
@@ -44,8 +45,7 @@ if(avx512 IN_LIST TARE_KERNEL_SETS AND NOT MSVC)
     endforeach()
     target_include_directories(emulated_kernels PRIVATE
         backend/emulated ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-    target_compile_options(emulated_kernels PRIVATE
-        -O2 -g0 -U__OPTIMIZE__ -fno-sanitize=all -Wno-psabi)
+    target_compile_options(emulated_kernels PRIVATE -O2 -g0 -U__OPTIMIZE__ -Wno-psabi)
     set_target_properties(emulated_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     target_compile_definitions(emulated_kernels INTERFACE HAS_EMULATED_KERNELS)
     target_link_libraries(backend_kernels PRIVATE emulated_kernels)

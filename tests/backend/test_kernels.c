@@ -14,6 +14,7 @@
 
 #define MAX_COLUMNS 2560
 #define SENTINEL 12345.0f
+#define QUICK_BLOCKS 64
 
 typedef struct fixture {
     const char *name;
@@ -30,6 +31,10 @@ typedef enum fill {
     FILL_ZERO,
     FILL_COUNT
 } fill;
+
+static bool full_run(void) {
+    return getenv("TARE_TEST_FULL") != NULL;
+}
 
 static uint32_t next_random(fixture *f) {
     f->random = f->random * 6364136223846793005u + 1442695040888963407u;
@@ -101,8 +106,15 @@ static matmul_case make_case(fixture *f, tr_type type, size_t rows, size_t colum
     size_t bytes = rows * tr_type_bytes(type, columns);
     matmul_case c = {type,   rows,         columns,
                      tokens, fence(bytes), .floats = fence(tokens * columns * sizeof(float))};
-    for (size_t at = 0; at < bytes; at += info->block_bytes)
-        fill_block(f, info, how, c.weights.data + at);
+    /* Drawing a block costs more than multiplying it, so a quick run shuffles a few. */
+    size_t size = info->block_bytes, fresh = full_run() ? SIZE_MAX : QUICK_BLOCKS;
+    for (size_t i = 0; i < bytes / size; i++) {
+        uint8_t *block = c.weights.data + i * size;
+        if (i < fresh)
+            fill_block(f, info, how, block);
+        else
+            memcpy(block, c.weights.data + next_random(f) % QUICK_BLOCKS * size, size);
+    }
     for (size_t i = 0; i < tokens * columns; i++)
         ((float *)c.floats.data)[i] = input_value(f, how, i / columns, i % columns);
     return c;
@@ -220,6 +232,9 @@ static void for_each_case(fixture *f, void (*check)(fixture *, const matmul_case
         assert_ptr_not_equal(f->fast.matmul[type], f->portable.matmul[type]);
         for (size_t i = 0; i < TR_COUNT(shapes); i++) {
             for (fill how = 0; how < (shapes[i].tokens < 8 ? FILL_COUNT : 1); how++) {
+                /* In a quick run, a type's shapes take turns at the fills that are not random. */
+                if (!full_run() && how != FILL_RANDOM && how != 1 + (type + i) % (FILL_COUNT - 1))
+                    continue;
                 size_t columns = tr_round_up(shapes[i].columns, info->block_weights);
                 matmul_case c = make_case(f, type, shapes[i].rows, columns, shapes[i].tokens, how);
                 check(f, &c);
@@ -441,9 +456,8 @@ void emulated_add_avx512(tr_kernels *kernels);
 void emulated_add_avx512bf16(tr_kernels *kernels);
 
 static int emulate_if_missing(const char *name, void (*add)(tr_kernels *)) {
-    return tr_cpu_kernels_choose(name, &(tare_error){0}) && !getenv("TARE_TEST_FULL")
-               ? 0
-               : test_kernels(name, add);
+    return tr_cpu_kernels_choose(name, &(tare_error){0}) && !full_run() ? 0
+                                                                        : test_kernels(name, add);
 }
 #endif
 
