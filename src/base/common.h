@@ -34,6 +34,11 @@ static inline size_t tr_round_up(size_t value, size_t unit) {
     return tr_divide_up(value, unit) * unit;
 }
 
+/* Stops at zero. */
+static inline uint64_t tr_less(uint64_t from, uint64_t amount) {
+    return from > amount ? from - amount : 0;
+}
+
 /* Saturates, so that an overflow fails the limit check or the allocation that follows. */
 static inline uint64_t tr_multiply(uint64_t a, uint64_t b) {
     return b && a > UINT64_MAX / b ? UINT64_MAX : a * b;

@@ -25,6 +25,11 @@ int tr_usable_cores(void);
  * its own limits. UINT64_MAX if the system does not say. */
 uint64_t tr_available_memory(void);
 
+uint64_t tr_total_memory(void);
+
+/* False only if there is surely no GPU that this process could use. Opens no driver. */
+bool tr_system_has_gpu(void);
+
 /* The system's own figures, to check the ledger against. Zero where it has none. */
 typedef struct tr_process_usage {
     uint64_t private_bytes; /* resident or swapped, and backed by no file */

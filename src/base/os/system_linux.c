@@ -3,8 +3,10 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "base/os/proc_linux.h"
@@ -18,6 +20,25 @@ uint64_t tr_random_seed(void) {
     if (getrandom(&seed, sizeof seed, GRND_NONBLOCK) == (ssize_t)sizeof seed)
         return seed;
     return tr_clock_ns() ^ tr_process_id() << 40;
+}
+
+uint64_t tr_total_memory(void) {
+    struct sysinfo info;
+    return sysinfo(&info) == 0 ? (uint64_t)info.totalram * info.mem_unit : 0;
+}
+
+bool tr_system_has_gpu(void) {
+    /* Those that need no render node: NVIDIA's, WSL's, and Android's. */
+    static const char nodes[][16] = {"/dev/nvidiactl", "/dev/dxg", "/dev/kgsl-3d0", "/dev/mali0"};
+    bool found = false;
+    for (size_t i = 0; i < TR_COUNT(nodes) && !found; i++)
+        found = access(nodes[i], F_OK) == 0;
+    for (int minor = 128; minor < 192 && !found; minor++) {
+        char path[32];
+        snprintf(path, sizeof path, "/dev/dri/renderD%d", minor);
+        found = access(path, F_OK) == 0;
+    }
+    return found;
 }
 
 /* Asks the kernel directly, because opendir allocates. */

@@ -10,6 +10,15 @@
 #include <psapi.h>
 #include <tlhelp32.h>
 
+uint64_t tr_total_memory(void) {
+    MEMORYSTATUSEX status = {.dwLength = sizeof status};
+    return GlobalMemoryStatusEx(&status) ? status.ullTotalPhys : 0;
+}
+
+bool tr_system_has_gpu(void) {
+    return true; /* only a GPU's driver installs the Vulkan loader */
+}
+
 uint64_t tr_process_id(void) {
     return GetCurrentProcessId();
 }
