@@ -4,6 +4,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(TARE_TEXT REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/backend/vulkan/[^/]*$")
 if(WIN32)
     list(FILTER library_sources EXCLUDE REGEX "_(posix|linux)\\.c$")
 else()
@@ -14,6 +15,7 @@ add_library(tare_objects OBJECT ${library_sources})
 target_include_directories(tare_objects PRIVATE include src)
 target_link_libraries(tare_objects PRIVATE PkgConfig::TARE_TEXT)
 include(cmake/kernels.cmake)
+include(cmake/vulkan.cmake)
 
 # An installed libtare.a names its dependencies outright, so that its users need no pkg-config.
 list(TRANSFORM TARE_TEXT_LDFLAGS REPLACE ".+" "$<INSTALL_INTERFACE:\\0>"
@@ -25,7 +27,7 @@ foreach(library tare_static tare_shared)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME tare)
     target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
     target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:PkgConfig::TARE_TEXT>
-        ${installed_text_flags} Threads::Threads $<$<NOT:$<BOOL:${WIN32}>>:m>)
+        ${installed_text_flags} Threads::Threads ${CMAKE_DL_LIBS} $<$<NOT:$<BOOL:${WIN32}>>:m>)
 endforeach()
 set_target_properties(tare_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
     EXPORT_NAME tare)

@@ -79,10 +79,12 @@ typedef enum tare_status {
     TARE_ERROR_MEMORY,       /* memory ran out, or the plan does not fit */
     TARE_ERROR_CONTEXT_FULL, /* the input does not fit the session's context */
     TARE_ERROR_TEMPLATE,     /* the chat template is missing or wrong, or refused the messages */
-    TARE_ERROR_BUSY,         /* the session or sampler is serving another call */
+    TARE_ERROR_BUSY,         /* the object is serving another call */
     TARE_ERROR_CHANGED,      /* a model file was overwritten or truncated; load it again */
     TARE_ERROR_FORKED,       /* the object belongs to the parent of this process */
-    TARE_ERROR_SYSTEM        /* the operating system refused something, such as a thread */
+    TARE_ERROR_SYSTEM,       /* the operating system refused something, such as a thread */
+    TARE_ERROR_DEVICE,       /* a GPU or its driver is missing, unfit or lost */
+    TARE_ERROR_EMPTIED       /* the session lost its tokens when its model slept */
 } tare_status;
 
 typedef struct tare_error {
@@ -151,24 +153,84 @@ typedef struct tare_allocator {
 
 /* ---- Runtime ---- */
 
+/* Faster ways to use a GPU, each taken where the device offers it. */
+typedef enum tare_gpu_path {
+    TARE_PATH_SUBGROUPS = 1,
+    TARE_PATH_INTEGER_DOT = 2,
+    TARE_PATH_COOPERATIVE_MATRIX = 4,
+    TARE_PATH_IMPORT = 8, /* on unified memory, computing on the mapped file itself */
+    TARE_PATH_TRANSFER_QUEUE = 16
+} tare_gpu_path;
+
+/* A short lower-case name, or NULL for a value that is not one path. */
+TARE_API const char *tare_gpu_path_name(tare_gpu_path path);
+
 typedef struct tare_runtime_options {
     size_t size;
     int32_t threads;                 /* 0: the cores that this process may use */
     uint64_t memory_limit_bytes;     /* on private memory; 0: what the system has available */
     const tare_allocator *allocator; /* NULL: the system's pages */
     const char *cpu_kernels;         /* "portable", "avx2", "avx512", ...; NULL: the fastest */
+    /* The most multiply-adds handed to a GPU at once. It bounds how long a cancel takes, and keeps
+     * the driver from resetting the card. 0: 100 G for a discrete GPU, and less for others. */
+    uint64_t submission_multiplies;
+    uint64_t gpu_paths_off; /* a sum of tare_gpu_path */
 } tare_runtime_options;
 
 #define TARE_RUNTIME_OPTIONS_INIT                                                                  \
-    { sizeof(tare_runtime_options), 0, 0, NULL, NULL }
+    { sizeof(tare_runtime_options), 0, 0, NULL, NULL, 0, 0 }
 
-/* Opening is cheap: threads exist only while a model is loaded. */
+/* Opening is cheap: it touches no driver, and threads exist only while a model is awake. */
 TARE_API tare_runtime *tare_runtime_open(const tare_runtime_options *options, tare_error *err);
 TARE_API void tare_runtime_close(tare_runtime *runtime);
 
 /* What the options resolved to. */
 TARE_API int32_t tare_runtime_threads(const tare_runtime *runtime);
 TARE_API const char *tare_runtime_cpu_kernels(const tare_runtime *runtime);
+
+/* ---- Back ends and devices ---- */
+
+/* "cpu", "vulkan", ...; NULL past the last. */
+TARE_API const char *tare_backend_name(size_t index);
+
+/* Opens a back end's driver, unless it is open. A model does this itself when it needs to.
+ * `library_path` names the driver's library; NULL means the one named before, or the system's. */
+TARE_API tare_status tare_backend_load(tare_runtime *runtime, const char *name,
+                                       const char *library_path, tare_error *err);
+
+/* Closes the driver, which ends its threads. Gives TARE_ERROR_BUSY while a model that is awake uses
+ * it. Closing the runtime unloads every back end. */
+TARE_API tare_status tare_backend_unload(tare_runtime *runtime, const char *name, tare_error *err);
+
+typedef enum tare_device_kind {
+    TARE_DEVICE_CPU,
+    TARE_DEVICE_DISCRETE,
+    TARE_DEVICE_INTEGRATED, /* its memory is the machine's */
+    TARE_DEVICE_SOFTWARE    /* a GPU that the CPU emulates; used only when named */
+} tare_device_kind;
+
+typedef struct tare_device {
+    size_t size;
+    char name[16]; /* "CPU", "Vulkan0", ... */
+    char description[128];
+    char driver[128];
+    char problem[256]; /* why it cannot be used; or empty */
+    uint64_t total_bytes, free_bytes;
+    uint64_t held_bytes; /* by this runtime, as its ledger has it */
+    uint64_t used_bytes; /* by this process, as the driver has it; UINT64_MAX if it does not say */
+    uint64_t paths;      /* a sum of tare_gpu_path: offered, and neither off nor rejected */
+    uint64_t rejected_paths; /* these disagreed with the CPU when the device was first opened */
+    tare_device_kind kind;
+    int32_t subgroup_size;
+} tare_device;
+
+#define TARE_DEVICE_INIT                                                                           \
+    { sizeof(tare_device), "", "", "", "", 0, 0, 0, 0, 0, 0, TARE_DEVICE_CPU, 0 }
+
+/* Describes a device of the loaded back ends, as it is now. Device 0 is the CPU. Past the last it
+ * gives TARE_ERROR_LIMIT. */
+TARE_API tare_status tare_runtime_device(tare_runtime *runtime, size_t index, tare_device *device,
+                                         tare_error *err);
 
 /* ---- Models ---- */
 
@@ -185,7 +247,7 @@ typedef struct tare_model_options {
     int32_t logit_rows;     /* logits computed in one pass; 0: one for each session, up to 16 */
     bool copy_weights;      /* read the files into private memory instead of mapping them */
     bool vocabulary_only;   /* enough to tokenize and template; no session can open */
-    tare_progress_fn *on_progress; /* bytes read, with copy_weights */
+    tare_progress_fn *on_progress; /* bytes read with copy_weights, then bytes sent to a GPU */
     void *user;
     tare_cache_type key_cache, value_cache;
     bool profile;   /* time each operation, for tare_model_op_time */
@@ -197,12 +259,27 @@ typedef struct tare_model_options {
     /* The largest image that the plan covers; its pixels are not read. NULL: any that fits the
      * context. A larger one is checked against the memory available when it comes. */
     const tare_image *planned_image;
+
+    /* A device's name, or a back end's for its best device, in any case. "cpu" touches no driver.
+     * NULL: the best real GPU, or else the CPU, with the reason in the plan's `note`. */
+    const char *device;
+    /* Of the device's memory, for this model and its sessions; 0: what is free, less a margin. */
+    uint64_t device_budget_bytes;
+    /* How many of the last layers run on the GPU, where the output counts as one; -1: what fits. */
+    int32_t gpu_layers;
+    /* How many of the first layers leave their experts to the CPU; -1: as many as it takes. */
+    int32_t cpu_expert_layers;
+    bool stream_weights; /* keep none on the GPU, and send them for every step */
+    bool encoder_on_cpu;
+    uint8_t reserved_too[6];
 } tare_model_options;
 
 #define TARE_MODEL_OPTIONS_INIT                                                                    \
     {                                                                                              \
         sizeof(tare_model_options), 0, 0, 0, 0, false, false, NULL, NULL, TARE_CACHE_F16,          \
-            TARE_CACHE_F16, false, false, {0}, NULL, 0, 0, NULL                                    \
+            TARE_CACHE_F16, false, false, {0}, NULL, 0, 0, NULL, NULL, 0, -1, -1, false, false, {  \
+            0                                                                                      \
+        }                                                                                          \
     }
 
 /* `path` is a GGUF file, the first part of a split one, or a Hugging Face folder. A model whose
@@ -211,6 +288,13 @@ typedef struct tare_model_options {
 TARE_API tare_model *tare_model_load(tare_runtime *runtime, const char *path,
                                      const tare_model_options *options, tare_error *err);
 TARE_API void tare_model_close(tare_model *model);
+
+/* Gives back the model's devices, threads, scratch and caches. The next call that computes plans
+ * again, against the memory then free, and wakes it; so does the next after a lost device. Its
+ * sessions are emptied. A chat, which is given the whole conversation, goes on; tare_step gives
+ * TARE_ERROR_EMPTIED until the session is trimmed to 0. Gives TARE_ERROR_BUSY during such calls. */
+TARE_API tare_status tare_model_sleep(tare_model *model, tare_error *err);
+TARE_API bool tare_model_is_asleep(const tare_model *model);
 
 typedef struct tare_plan {
     size_t size;
@@ -221,19 +305,35 @@ typedef struct tare_plan {
     int32_t batch_rows;
     bool fits;
     uint8_t reserved[7];
+
+    char device[16];                 /* "CPU", or the GPU that takes some of the work */
+    char note[512];                  /* why the CPU has work that nobody gave it; or empty */
+    uint64_t session_device_bytes;   /* that each further session may take */
+    uint64_t available_device_bytes; /* the budget, or what was free less the margin */
+    uint64_t margin_bytes;           /* left free for the driver and other programs */
+    uint64_t driver_bytes;           /* what the driver itself held of the device, if it says */
+    int32_t gpu_layers, cpu_expert_layers;
+    bool streams_weights;
+    bool imports_weights; /* the GPU computes on the mapped files, where their layout allows */
+    bool encoder_on_gpu;
+    bool is_unified; /* device bytes are RAM too, and `fits` counts them so */
+    int32_t layers;  /* in all, where the output counts as one */
 } tare_plan;
 
 #define TARE_PLAN_INIT                                                                             \
     {                                                                                              \
-        sizeof(tare_plan), {{0, 0, 0}, {{0, 0, 0}}, 0}, 0, 0, 0, 0, false, {                       \
-            0                                                                                      \
-        }                                                                                          \
+        sizeof(tare_plan), {{0, 0, 0}, {{0, 0, 0}}, 0}, 0, 0, 0, 0, false, {0}, "", "", 0, 0, 0,   \
+            0, 0, 0, false, false, false, false, 0                                                 \
     }
 
-/* States what loading with these options would take. Reads headers, and no weights. */
+/* States what loading with these options would take. Reads headers, and no weights. It opens the
+ * GPU that it would use, for a moment. */
 TARE_API tare_status tare_model_plan(tare_runtime *runtime, const char *path,
                                      const tare_model_options *options, tare_plan *plan,
                                      tare_error *err);
+
+/* The plan by which the model was loaded, or last woken. */
+TARE_API tare_status tare_model_get_plan(tare_model *model, tare_plan *plan, tare_error *err);
 
 /* Writes one JSON object that lists a model's files, metadata and tensors. Works on any
  * architecture. Long arrays are given by their length and first items. */
@@ -266,7 +366,19 @@ TARE_API const tare_model_info *tare_model_get_info(const tare_model *model);
  * Kinds count from 0, and past the last it returns NULL. */
 TARE_API const char *tare_model_op_time(const tare_model *model, size_t kind, double *seconds);
 
-/* The two ceilings on a model's speed, with all the runtime's threads at work. */
+/* What a model has asked of GPUs since it was opened. */
+typedef struct tare_traffic {
+    uint64_t submissions;
+    uint64_t recordings; /* submissions that were not replays of an earlier one */
+    uint64_t dispatches;
+    uint64_t barriers;
+    uint64_t sent_bytes, received_bytes;
+} tare_traffic;
+
+TARE_API tare_traffic tare_model_traffic(const tare_model *model);
+
+/* The two ceilings on a model's speed, with all the runtime's threads at work. Both are 0 for a
+ * model that has layers on a GPU. */
 typedef struct tare_limits {
     size_t size;
     double multiplies_per_second; /* 8-bit multiply-adds in registers; 0 for portable kernels */
@@ -313,8 +425,8 @@ typedef struct tare_session_options {
 #define TARE_SESSION_OPTIONS_INIT                                                                  \
     { sizeof(tare_session_options), 0, 0 }
 
-/* A session is one conversation's cache. It takes memory as tokens arrive, and is refused if it
- * would not fit when full. */
+/* A session is one conversation's cache. It takes memory as tokens arrive (on a GPU, some 32 MiB at
+ * a time), and is refused if it would not fit when full. */
 TARE_API tare_session *tare_session_open(tare_model *model, const tare_session_options *options,
                                          tare_error *err);
 TARE_API void tare_session_close(tare_session *session);

@@ -4,80 +4,144 @@
  * offsets, and never the caller's memory or a callback: data passes through windows that the back
  * end itself hands out. Another process can therefore stand behind the table.
  *
- * Calls on different loaded programs, or different caches, may be made at the same time. */
+ * Calls on different loaded programs, or different caches, may be made at the same time. In the
+ * child of a fork, the calls that close things free tare's memory and leave the driver alone. */
 #ifndef TR_BACKEND_BACKEND_H
 #define TR_BACKEND_BACKEND_H
 
 #include "base/file.h"
 #include "program/program.h"
 
-typedef struct tr_device tr_device;
+typedef struct tr_backend tr_backend;
+typedef struct tr_driver tr_driver;
+
+/* Each back end's device begins with this. */
+typedef struct tr_device {
+    const tr_backend *backend;
+    atomic_bool is_lost; /* for good: all that is left is to close it, and what is on it */
+
+    /* The registry's, and its users'. They start at zero. */
+    struct tr_device *next;
+    size_t index, users;
+    _Atomic uint64_t promised_bytes; /* what its users hold of its memory, or may yet take */
+} tr_device;
 
 typedef struct tr_device_options {
     int threads;
     const char *cpu_kernels; /* a name that tr_cpu_kernels_choose gave */
+    uint64_t paths_off;      /* a sum of tare_gpu_path */
+
+    /* For a GPU. 0 lets it choose. */
+    uint64_t submission_multiplies;
+    uint64_t block_bytes; /* the largest allocation of weights or of cache */
+    uint64_t slot_bytes;  /* of the staging ring */
 } tr_device_options;
+
+/* A planned program, and where its weights are to be. */
+typedef struct tr_job {
+    const tr_program *program;
+    const tr_file *files;
+    bool streams; /* a GPU is sent its matrices for every run */
+    bool imports; /* it reads them in their files, where it can */
+} tr_job;
+
+typedef enum tr_counter {
+    TR_SUBMISSIONS,
+    TR_RECORDINGS,
+    TR_DISPATCHES,
+    TR_BARRIERS,
+    TR_SENT_BYTES,
+    TR_RECEIVED_BYTES,
+    TR_COUNTER_COUNT
+} tr_counter;
 
 /* Words that the engine and a running program share. */
 typedef struct tr_signals {
     _Atomic uint64_t cancelled_ticket;        /* stops the run that has this ticket */
     _Atomic uint64_t op_ns[TR_OP_KIND_COUNT]; /* added to by runs that are timed */
+    _Atomic uint64_t traffic[TR_COUNTER_COUNT];
 } tr_signals;
 
 typedef struct tr_run {
     size_t first_op, end_op;
-    size_t rows;
+    tr_extent extent;
     uint64_t ticket; /* above zero */
     bool timed;
 } tr_run;
 
 /* What a device and a program loaded on it will charge. */
 typedef struct tr_footprint {
-    tare_bytes stacks;
-    tare_bytes scratch;
+    tare_bytes stacks, scratch, weights;
+    uint64_t filling_bytes; /* private, until the weights have been sent */
+    bool is_too_large;      /* one of its buffers is larger than the device allows */
 } tr_footprint;
 
-typedef struct tr_backend {
+typedef struct tr_progress {
+    uint64_t done, total;
+} tr_progress;
+
+struct tr_backend {
     const char *name;
+    bool defers; /* it takes programs that tr_program_defer has been through */
 
-    /* These two allocate nothing, and need no device. */
-    tr_footprint (*measure)(const tr_account *account, const tr_device_options *options,
-                            const tr_program *program);
-    tare_bytes (*measure_cache)(const tr_account *account, uint64_t bytes);
+    /* Optional, all three. `library` may be NULL. The driver outlives its devices. */
+    tr_driver *(*open_driver)(tr_account *account, const char *library, tare_error *err);
+    void (*close_driver)(tr_driver *driver);
+    bool (*describe)(tr_driver *driver, size_t index, tare_device *out); /* false past the last */
 
-    tr_device *(*open)(tr_account *account, const tr_device_options *options, tare_error *err);
+    tr_device *(*open)(tr_driver *driver, size_t index, tr_account *account,
+                       const tr_device_options *options, tare_error *err);
     void (*close)(tr_device *device);
 
-    /* The planned program, its files and the signals outlive what this returns. */
-    tr_handle (*load)(tr_device *device, tr_account *account, const tr_program *program,
-                      const tr_file *files, tr_signals *signals, tare_error *err);
+    /* Optional: tries whether a job on this file could import it. */
+    bool (*can_import)(tr_device *device, const tr_file *file);
+
+    /* These two allocate nothing. A GPU must be open; for the CPU, `device` may be NULL. */
+    tr_footprint (*measure)(const tr_device *device, const tr_account *account,
+                            const tr_device_options *options, const tr_job *job);
+    tare_bytes (*measure_cache)(const tr_device *device, const tr_account *account,
+                                const tr_program *program, size_t slots);
+
+    /* The job's program and files, and the signals, outlive what this returns. */
+    tr_handle (*load)(tr_device *device, tr_account *account, const tr_job *job,
+                      tr_signals *signals, tare_error *err);
     void (*unload)(tr_device *device, tr_handle loaded);
 
-    /* A window on a value, good until the next run. What is written to `input` reaches that run. */
-    void *(*input)(tr_device *device, tr_handle loaded, tr_value value, size_t rows,
-                   tare_error *err);
-    const void *(*output)(tr_device *device, tr_handle loaded, tr_value value, size_t rows,
-                          tare_error *err);
+    /* Optional: sends some more of the weights. All must be sent before the first run. */
+    bool (*fill)(tr_device *device, tr_handle loaded, tr_progress *progress, tare_error *err);
+
+    /* A window on an input or a received value. What is written there reaches the next run. */
+    void *(*input)(tr_device *device, tr_handle loaded, tr_value value);
+
+    /* A window on a result or a sent value that has been computed. It is good until the next run
+     * that computes it, or for a sent value until the next run. */
+    const void *(*output)(tr_device *device, tr_handle loaded, tr_value value);
 
     /* Returns when the operations are done, or soon after they are cancelled. */
     bool (*run)(tr_device *device, tr_handle loaded, const tr_run *run, tare_error *err);
 
-    /* Times bare arithmetic, and bare reading of the program's weights. */
+    /* Optional: times bare arithmetic, and bare reading of the program's weights. */
     void (*measure_limits)(tr_device *device, tr_handle loaded, const atomic_bool *cancelled,
                            tare_limits *limits);
 
-    /* A cache starts empty, and is resized by whole pages. Shrinking cannot fail. */
-    tr_handle (*cache_open)(tr_device *device, tr_account *account, uint64_t capacity_bytes,
-                            tare_error *err);
-    bool (*cache_resize)(tr_device *device, tr_handle cache, uint64_t bytes, tare_error *err);
-    bool (*cache_copy)(tr_device *device, tr_handle to, tr_handle from, uint64_t offset,
-                       uint64_t bytes, tare_error *err);
+    /* A cache for a program starts empty, and has room for up to `slots`. Shrinking cannot fail. */
+    tr_handle (*cache_open)(tr_device *device, tr_account *account, const tr_program *program,
+                            size_t slots, tare_error *err);
+    bool (*cache_resize)(tr_device *device, tr_handle cache, size_t slots, tare_error *err);
+    bool (*cache_copy)(tr_device *device, tr_handle to, tr_handle from, size_t page,
+                       size_t page_count, tare_error *err);
     void (*cache_close)(tr_device *device, tr_handle cache);
-} tr_backend;
+};
 
 const tr_backend *tr_cpu_backend(void);
+const tr_backend *tr_vulkan_backend(void);
 
 /* Gives the static name of the kernels asked for, or with NULL of the fastest that will run. */
 const char *tr_cpu_kernels_choose(const char *wanted, tare_error *err);
+
+/* In this process, a handle is an address. */
+static inline void *tr_handle_address(tr_handle handle) {
+    return (void *)(uintptr_t)handle; /* NOLINT(performance-no-int-to-ptr) */
+}
 
 #endif

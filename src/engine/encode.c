@@ -1,8 +1,9 @@
 #include "engine/encode.h"
 
-#include <inttypes.h>
+#include <stdio.h>
 
 #include "engine/turn.h"
+#include "program/defer.h"
 #include "program/planner.h"
 
 #define OPS_PER_TURN 8
@@ -30,6 +31,15 @@ bool tr_model_measure_image(const tare_model *model, const tare_image *image, ta
 
 /* ---- Planning ---- */
 
+/* A GPU is sent the weights as it needs them, so that it keeps none between images. */
+static tr_post post_for(const tare_model *model, const tr_program *program) {
+    const tr_placement *placement = &model->placement;
+    const tr_post *side = &placement->posts[placement->encoder_side];
+    tr_job job = {program, tr_model_encoder_weights(model)->files, true,
+                  placement->encoder_imports};
+    return (tr_post){side->backend, side->device, job, 0};
+}
+
 /* Copies the encoder's program, with its values placed for this many tokens. */
 static bool plan_program(const tare_model *model, size_t tokens, tr_arena *arena,
                          tr_program *program, tare_error *err) {
@@ -40,7 +50,9 @@ static bool plan_program(const tare_model *model, size_t tokens, tr_arena *arena
         return false;
     memcpy(program->values, encoder->program.values, program->value_count * sizeof(tr_value_info));
     uint32_t patches = (uint32_t)tokens * tr_token_patches(&encoder->tiling);
-    return tr_program_plan(program, patches, 0, arena->account, err);
+    return (!post_for(model, program).backend->defers ||
+            tr_program_defer(program, arena->account, err)) &&
+           tr_program_plan(program, patches, 0, arena->account, err);
 }
 
 static size_t feature_bytes(const tare_model *model, size_t tokens) {
@@ -48,19 +60,22 @@ static size_t feature_bytes(const tare_model *model, size_t tokens) {
 }
 
 /* Resizing is over before the cache is opened, and the cache is closed before features come out. */
-static tare_bytes cost_of(const tare_model *model, const tr_program *program, size_t tokens) {
-    const tr_backend *backend = model->slot->backend;
+static tr_footprint cost_of(const tare_model *model, const tr_program *program, size_t tokens) {
+    tr_post post = post_for(model, program);
     const tr_account *account = &model->encoder_account;
-    tare_bytes cost = backend->measure(account, &model->slot->options, program).scratch;
-    tare_bytes cache = backend->measure_cache(account, tr_cache_bytes(program, program->max_rows));
+    tr_footprint cost =
+        post.backend->measure(post.device, account, &model->runtime->registry.options, &post.job);
+    tare_bytes cache =
+        post.backend->measure_cache(post.device, account, program, program->max_rows);
     uint64_t resizing = tr_patches_cost(&model->graph.encoder.tiling, tokens);
     uint64_t features = tr_region_cost(account, feature_bytes(model, tokens));
-    cost.private_bytes += TABLES_BYTES + TR_MAX(cache.private_bytes, TR_MAX(resizing, features));
-    cost.device_bytes += cache.device_bytes;
+    cost.scratch.private_bytes += TABLES_BYTES + cost.weights.private_bytes + cost.filling_bytes +
+                                  TR_MAX(cache.private_bytes, TR_MAX(resizing, features));
+    cost.scratch.device_bytes += cost.weights.device_bytes + cache.device_bytes;
     return cost;
 }
 
-bool tr_encode_cost(tare_model *model, size_t tokens, tare_bytes *cost, tare_error *err) {
+bool tr_encode_cost(tare_model *model, size_t tokens, tr_footprint *cost, tare_error *err) {
     tr_arena arena = tr_arena_make(&model->encoder_account, TARE_FOR_ENCODER);
     tr_program program;
     bool ok = plan_program(model, tokens, &arena, &program, err);
@@ -75,35 +90,43 @@ bool tr_encode_cost(tare_model *model, size_t tokens, tare_bytes *cost, tare_err
 typedef struct job {
     tr_encoding *encoding;
     tare_model *model;
-    const tr_backend *backend;
     const tr_encoder *encoder;
     const tr_slice *slice;
     tare_error *err;
     tr_program program;
-    tr_handle loaded, cache;
-    uint64_t promised_bytes; /* beyond the model's plan */
+    tr_post post;
+    tr_handle cache;
+    tare_bytes promised; /* beyond the model's plan */
 } job;
 
 static bool promise_memory(job *j) {
     tare_model *model = j->model;
     size_t tokens = tr_slice_tokens(&j->slice->grid);
-    uint64_t needed = cost_of(model, &j->program, tokens).private_bytes;
-    uint64_t planned = model->encoder_cost.private_bytes;
-    if (needed <= planned)
-        return true;
-    uint64_t available = tr_runtime_available(model->runtime, 0);
-    if (needed - planned > available)
-        return TR_FAIL(j->err, TARE_ERROR_MEMORY,
-                       "encoding an image of %zu tokens needs %zu MiB of private memory, and "
-                       "%" PRIu64 " MiB is available; allow an image fewer tokens",
-                       tokens, tr_divide_up(needed, TR_MIB), (available + planned) / TR_MIB);
-    j->promised_bytes = needed - planned;
-    atomic_fetch_add(&model->runtime->promised_bytes, j->promised_bytes);
+    tr_footprint cost = cost_of(model, &j->program, tokens);
+    tare_bytes needed = cost.scratch, planned = model->placement.encoder_cost.scratch;
+    tare_bytes more = {tr_less(needed.private_bytes, planned.private_bytes), 0,
+                       tr_less(needed.device_bytes, planned.device_bytes)};
+    const char *remedy = "allow an image fewer tokens";
+    char what[64];
+    snprintf(what, sizeof what, "encoding an image of %zu tokens", tokens);
+    if (cost.is_too_large)
+        return TR_FAIL(j->err, TARE_ERROR_MEMORY, "%s needs a larger buffer than %s allows; %s",
+                       what, model->plan.device, remedy);
+    if ((more.private_bytes || more.device_bytes) &&
+        !tr_plan_check_more(model, what, needed, planned, remedy, j->err))
+        return false;
+    tr_model_promise(model, &j->promised, more);
     return true;
 }
 
+static bool load(job *j) {
+    j->post = post_for(j->model, &j->program);
+    return tr_post_load(&j->post, &j->model->encoder_account, &j->model->signals,
+                        &j->encoding->session->object.cancelled, NULL, NULL, j->err);
+}
+
 static void *input(const job *j, tr_value value) {
-    return j->backend->input(j->model->device, j->loaded, value, j->program.max_rows, j->err);
+    return j->post.backend->input(j->post.device, j->post.loaded, value);
 }
 
 static bool write_pixels(const job *j) {
@@ -111,13 +134,11 @@ static bool write_pixels(const job *j) {
     size_t area = (size_t)encoder->tiling.patch_side * encoder->tiling.patch_side;
     size_t width = j->program.values[encoder->pixels[0]].width;
     tr_patch_layout layout = {{input(j, encoder->pixels[0])}, width, width / 3};
-    if (!layout.frames[0])
-        return false;
     layout.frames[1] = encoder->pixels[1] ? input(j, encoder->pixels[1]) : layout.frames[0] + area;
 
     tr_arena arena = tr_arena_make(&j->model->encoder_account, TARE_FOR_ENCODER);
-    bool ok = layout.frames[1] && tr_patches_write(&encoder->tiling, j->slice, layout, &arena,
-                                                   &j->encoding->session->object.cancelled, j->err);
+    bool ok = tr_patches_write(&encoder->tiling, j->slice, layout, &arena,
+                               &j->encoding->session->object.cancelled, j->err);
     tr_arena_release(&arena);
     return ok;
 }
@@ -128,19 +149,18 @@ static float place_in_table(const job *j, size_t index, int32_t tokens) {
     return last ? (float)((double)index * (j->encoder->table_side - 1) / (double)last) : 0;
 }
 
-static bool write_rows(const job *j) {
+static void write_rows(const job *j) {
     const tare_image_grid *grid = &j->slice->grid;
     int32_t count = (int32_t)j->program.max_rows;
     tr_row *rows = input(j, j->program.rows);
-    float *places = rows ? input(j, j->encoder->places) : NULL;
-    for (int32_t i = 0; places && i < count; i++, places += 2) {
+    float *places = input(j, j->encoder->places);
+    for (int32_t i = 0; i < count; i++, places += 2) {
         tr_patch_place at = tr_patch_place_of(&j->encoder->tiling, grid, (size_t)i);
         rows[i] =
             (tr_row){j->cache, i, count, TR_ROW_EMBEDDED, {0, (int32_t)at.row, (int32_t)at.column}};
         places[0] = place_in_table(j, at.row, grid->rows);
         places[1] = place_in_table(j, at.column, grid->columns);
     }
-    return places != NULL;
 }
 
 /* Other sessions' steps run between the turns. */
@@ -150,8 +170,9 @@ static bool run_in_turns(const job *j) {
     for (size_t first = 0; first < ops; first += OPS_PER_TURN) {
         size_t end = TR_MIN(first + OPS_PER_TURN, ops);
         bool ok = tr_turn_take(e->call, j->model, &(tare_row){.session = e->session}, 1);
-        tr_run run = {first, end, j->program.max_rows, e->call->turn, j->model->options.profile};
-        ok = ok && j->backend->run(j->model->device, j->loaded, &run, j->err);
+        tr_run run = {first, end, tr_largest_extent(&j->program), e->call->turn,
+                      j->model->options.profile};
+        ok = ok && j->post.backend->run(j->post.device, j->post.loaded, &run, j->err);
         tr_turn_end(e->call, j->model);
         if (!ok)
             return false;
@@ -162,14 +183,15 @@ static bool run_in_turns(const job *j) {
 }
 
 static bool run_with_cache(job *j) {
-    tr_device *device = j->model->device;
-    uint64_t bytes = tr_cache_bytes(&j->program, j->program.max_rows);
-    j->cache = j->backend->cache_open(device, &j->model->encoder_account, bytes, j->err);
+    const tr_backend *backend = j->post.backend;
+    tr_device *device = j->post.device;
+    size_t slots = j->program.max_rows;
+    j->cache = backend->cache_open(device, &j->model->encoder_account, &j->program, slots, j->err);
     if (!j->cache)
         return false;
-    bool ok = j->backend->cache_resize(device, j->cache, bytes, j->err) && write_rows(j) &&
-              run_in_turns(j);
-    j->backend->cache_close(device, j->cache);
+    write_rows(j);
+    bool ok = backend->cache_resize(device, j->cache, slots, j->err) && run_in_turns(j);
+    backend->cache_close(device, j->cache);
     return ok;
 }
 
@@ -182,10 +204,8 @@ static bool read_features(const job *j, float *out) {
         return false;
     e->features = out = out ? out : (float *)e->memory.start;
     for (size_t part = 0; part < count; part++) {
-        const float *values = j->backend->output(j->model->device, j->loaded,
-                                                 j->encoder->features[part], tokens, j->err);
-        if (!values)
-            return false;
+        const float *values =
+            j->post.backend->output(j->post.device, j->post.loaded, j->encoder->features[part]);
         for (size_t token = 0; token < tokens; token++)
             memcpy(out + (token * count + part) * width, values + token * width,
                    width * sizeof *out);
@@ -229,24 +249,16 @@ void tr_encoding_release(tr_encoding *e) {
 
 bool tr_encode(tr_encoding *encoding, const tr_slice *slice, float *out) {
     tare_model *model = encoding->session->model;
-    job j = {encoding,
-             model,
-             model->slot->backend,
-             &model->graph.encoder,
-             slice,
-             .err = &encoding->call->err};
+    job j = {encoding, model, &model->graph.encoder, slice, .err = &encoding->call->err};
     tr_arena arena = tr_arena_make(&model->encoder_account, TARE_FOR_ENCODER);
     tr_encoding_release(encoding);
-    bool ok = hold_encoder(encoding) &&
+    bool ok = tr_model_wake(encoding->call, model, &encoding->session->object.cancelled) &&
+              hold_encoder(encoding) &&
               plan_program(model, tr_slice_tokens(&slice->grid), &arena, &j.program, j.err) &&
-              promise_memory(&j) &&
-              (j.loaded = j.backend->load(model->device, &model->encoder_account, &j.program,
-                                          tr_model_encoder_weights(model)->files, &model->signals,
-                                          j.err)) &&
-              write_pixels(&j) && run_with_cache(&j) && read_features(&j, out);
-    if (j.loaded)
-        j.backend->unload(model->device, j.loaded);
+              promise_memory(&j) && load(&j) && write_pixels(&j) && run_with_cache(&j) &&
+              read_features(&j, out);
+    tr_post_unload(&j.post);
     tr_arena_release(&arena);
-    atomic_fetch_sub(&model->runtime->promised_bytes, j.promised_bytes);
+    tr_model_promise(model, &j.promised, (tare_bytes){0});
     return ok;
 }

@@ -28,8 +28,9 @@ bool tr_encode(tr_encoding *encoding, const tr_slice *slice, float *out);
 /* Frees the features, and lets another call encode. The encoding can be used again. */
 void tr_encoding_release(tr_encoding *encoding);
 
-/* The most that encoding a slice of this many tokens holds at once. */
-bool tr_encode_cost(tare_model *model, size_t tokens, tare_bytes *cost, tare_error *err);
+/* The most that encoding a slice of this many tokens holds at once, where the model's placement
+ * has the encoder. All of it is given as scratch. */
+bool tr_encode_cost(tare_model *model, size_t tokens, tr_footprint *cost, tare_error *err);
 
 /* These fail if the model cannot see. */
 bool tr_model_check_sees(const tare_model *model, tare_error *err);

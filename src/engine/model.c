@@ -14,14 +14,10 @@
 
 static void destroy_model(tr_object *object) {
     tare_model *model = (tare_model *)object;
-    if (model->loaded)
-        model->slot->backend->unload(model->device, model->loaded);
-    if (model->device)
-        tr_device_release(model->runtime, model->slot);
+    tr_placement_leave(model);
     tr_arena_release(&model->vocabulary_arena);
     tr_weights_close(&model->projector);
     tr_weights_close(&model->weights);
-    atomic_fetch_sub(&model->runtime->promised_bytes, model->promised_bytes);
 }
 
 static const tr_class model_class = {"model", sizeof(tare_model), NULL, destroy_model};
@@ -45,6 +41,8 @@ static bool read_options(tr_call *call, const char *path, const tare_model_optio
            check_range(call, "image_max_tokens", options->image_max_tokens, MAX_IMAGE_TOKENS) &&
            check_range(call, "image_min_tokens", options->image_min_tokens,
                        options->image_max_tokens ? options->image_max_tokens : MAX_IMAGE_TOKENS) &&
+           TR_REQUIRE(call, options->gpu_layers >= -1 && options->cpu_expert_layers >= -1,
+                      "gpu_layers and cpu_expert_layers must be -1 or more") &&
            TR_REQUIRE(call, !options->text_only || !options->projector_path,
                       "text_only is set, and so is projector_path");
 }
@@ -112,7 +110,7 @@ static void fill_info(tare_model *model) {
     count_tensors(info, &model->projector);
 }
 
-static bool plan_encoder(tare_model *model, tare_error *err) {
+static bool size_images(tare_model *model, tare_error *err) {
     const tare_model_options *options = &model->options;
     tr_tiling *tiling = &model->graph.encoder.tiling;
     tare_image_grid grid;
@@ -124,10 +122,10 @@ static bool plan_encoder(tare_model *model, tare_error *err) {
     if (options->planned_image &&
         !tr_model_measure_image(model, options->planned_image, &grid, err))
         return false;
-    size_t tokens = options->planned_image
-                        ? tr_slice_tokens(&grid)
-                        : TR_MIN(tr_tiling_most_tokens(tiling), (size_t)options->context_tokens);
-    return tr_encode_cost(model, tokens, &model->encoder_cost, err);
+    model->planned_image_tokens = options->planned_image ? tr_slice_tokens(&grid)
+                                                         : TR_MIN(tr_tiling_most_tokens(tiling),
+                                                                  (size_t)options->context_tokens);
+    return true;
 }
 
 typedef struct reading {
@@ -149,7 +147,6 @@ static bool describe(tr_call *call, const char *path, const tare_model_options *
         return false;
     tr_account *account = &model->object.account;
     model->runtime = (tare_runtime *)call->object;
-    model->slot = &model->runtime->cpu;
     model->options = *options;
     model->vocabulary_arena = tr_arena_make(account, TARE_FOR_VOCABULARY);
     tr_account_init_for(&model->encoder_account, account, TARE_FOR_ENCODER);
@@ -158,7 +155,10 @@ static bool describe(tr_call *call, const char *path, const tare_model_options *
 
     reading progress = {call, options};
     tr_weights_options files = {copy, options->vocabulary_only, report_reading, &progress};
-    if (!tr_weights_open(&model->weights, account, path, &files, &call->err) ||
+    if ((options->device &&
+         !(model->options.device =
+               tr_text_copy(&model->object.arena, tr_text_of(options->device), &call->err))) ||
+        !tr_weights_open(&model->weights, account, path, &files, &call->err) ||
         (options->projector_path && !options->vocabulary_only &&
          !tr_weights_open(&model->projector, account, options->projector_path, &files,
                           &call->err)) ||
@@ -169,45 +169,35 @@ static bool describe(tr_call *call, const char *path, const tare_model_options *
         !tr_advice_read(&model->advice, &model->object.arena, &model->weights, &call->err))
         return false;
     fill_info(model);
-    return plan_encoder(model, &call->err);
+    model->described = tr_account_report(account);
+    return size_images(model, &call->err);
 }
 
 static bool make_plan(tr_call *call, const char *path, const tare_model_options *options,
                       tare_plan *plan) {
     tare_model *model;
-    bool ok = describe(call, path, options, false, &model);
+    bool ok = describe(call, path, options, false, &model) &&
+              tr_placement_choose(model, options->copy_weights, &call->err);
     if (ok)
-        *plan = tr_plan_model(model, options->copy_weights);
+        *plan = model->placement.plan;
     tare_model_close(model);
     return ok;
-}
-
-static bool check_fit(tr_call *call, const char *path, const tare_plan *plan) {
-    return plan->fits || tr_plan_refuse(path, &plan->memory, plan->available_bytes,
-                                        plan->context_tokens, &call->err);
 }
 
 /* A copy is refused before it is made. A file that cannot be mapped gets no such warning. */
 static bool check_copy_fits(tr_call *call, const char *path, const tare_model_options *options) {
     tare_plan plan;
-    return make_plan(call, path, options, &plan) ? check_fit(call, path, &plan)
+    return make_plan(call, path, options, &plan) ? tr_plan_check(path, &plan, &call->err)
                                                  : call->err.status == TARE_ERROR_FILE;
 }
 
-static bool wake(tr_call *call, tare_model *model) {
-    tare_plan plan = tr_plan_model(model, false);
-    if (!check_fit(call, model->weights.path, &plan))
+static bool place(tr_call *call, tare_model *model, const tare_model_options *options) {
+    if (!tr_placement_choose(model, false, &call->err))
         return false;
-    model->promised_bytes =
-        plan.memory.total.private_bytes - plan.session_bytes * (uint64_t)model->options.sessions;
-    atomic_fetch_add(&model->runtime->promised_bytes, model->promised_bytes);
-
-    model->device = tr_device_acquire(model->runtime, model->slot, &call->err);
-    if (model->device)
-        model->loaded =
-            model->slot->backend->load(model->device, &model->object.account, &model->graph.program,
-                                       model->weights.files, &model->signals, &call->err);
-    return model->loaded != 0;
+    model->plan = model->placement.plan;
+    return options->vocabulary_only ||
+           tr_placement_take(model, &call->object->cancelled, options->on_progress, options->user,
+                             &call->err);
 }
 
 tare_model *tare_model_load(tare_runtime *runtime, const char *path,
@@ -218,12 +208,17 @@ tare_model *tare_model_load(tare_runtime *runtime, const char *path,
     bool ok = tr_call_begin(&call, runtime) && read_options(&call, path, given, &options) &&
               (!options.copy_weights || check_copy_fits(&call, path, &options)) &&
               describe(&call, path, &options, options.copy_weights, &model) &&
-              (options.vocabulary_only || wake(&call, model));
+              place(&call, model, &options);
     return tr_call_end_opening(&call, model, ok, err);
 }
 
 void tare_model_close(tare_model *model) {
     tr_object_close((tr_object *)model);
+}
+
+static bool read_plan(tr_call *call, const tare_plan *given, tare_plan *full) {
+    return TR_REQUIRE(call, given, "the plan is NULL") &&
+           tr_struct_read(full, given, "plan", &call->err);
 }
 
 tare_status tare_model_plan(tare_runtime *runtime, const char *path,
@@ -232,11 +227,20 @@ tare_status tare_model_plan(tare_runtime *runtime, const char *path,
     tare_model_options options;
     tare_plan full = TARE_PLAN_INIT;
     bool ok = tr_call_begin(&call, runtime) && read_options(&call, path, given, &options) &&
-              TR_REQUIRE(&call, plan, "the plan is NULL") &&
-              tr_struct_read(&full, plan, "plan", &call.err) &&
-              make_plan(&call, path, &options, &full);
+              read_plan(&call, plan, &full) && make_plan(&call, path, &options, &full);
     if (ok)
         tr_struct_write(plan, &full);
+    return tr_call_end(&call, ok, err);
+}
+
+tare_status tare_model_get_plan(tare_model *model, tare_plan *plan, tare_error *err) {
+    tr_call call;
+    bool ok = tr_call_begin(&call, model) && read_plan(&call, plan, &(tare_plan)TARE_PLAN_INIT) &&
+              tr_model_hold(model, &model->object.cancelled, &call.err);
+    if (ok) {
+        tr_struct_write(plan, &model->plan);
+        tr_model_let_go(model);
+    }
     return tr_call_end(&call, ok, err);
 }
 

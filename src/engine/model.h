@@ -1,7 +1,8 @@
-/* A loaded model: its files, its vocabulary, and its program on a device. */
+/* A loaded model: its files, its vocabulary, and where its program runs. */
 #ifndef TR_ENGINE_MODEL_H
 #define TR_ENGINE_MODEL_H
 
+#include "engine/placement.h"
 #include "engine/runtime.h"
 #include "model/model.h"
 #include "text/tokenizer.h"
@@ -24,16 +25,21 @@ struct tare_model {
     const tr_tokenizer *tokenizer;
     tr_advice advice;
     tr_model graph;
-    uint64_t promised_bytes;
+    tare_memory described; /* what it held once the headers were read, as it does when asleep */
 
-    tr_device_slot *slot;
-    tr_device *device; /* NULL for a vocabulary alone */
-    tr_handle loaded;
+    /* These change only while it is held: see sleep.c. */
+    bool is_held; /* under the tree's lock */
+    atomic_bool is_asleep;
+    tr_placement placement;
+    tare_plan plan;                /* of the last placement that it took */
+    tare_session *cached_sessions; /* those that have caches */
+
+    _Atomic uint64_t promised_device_bytes; /* its sessions' too */
     tr_signals signals;
     uint64_t tickets; /* how many steps have queued; under the tree's lock */
 
     tr_account encoder_account;
-    tare_bytes encoder_cost;       /* as planned */
+    size_t planned_image_tokens;
     const tr_call *encoder_holder; /* under the tree's lock */
     uint64_t fingerprint_key[2];
 };
@@ -57,10 +63,23 @@ bool tr_tokens_check(tr_call *call, const tare_token *tokens, size_t count,
                      int32_t vocabulary_size);
 bool tr_tokens_have_rows(tr_call *call, const tare_model *model, const tr_tokens *tokens);
 
-/* plan.c */
-tare_plan tr_plan_model(const tare_model *model, bool copy_weights);
+/* plan.c. The first fills in the memory of a plan for the model's placement, and tells whether the
+ * device has room. The last two name what is short, and what to do about it. */
+bool tr_plan_model(const tare_model *model, bool copy_weights, tare_plan *plan);
 tare_memory tr_plan_session(const tare_model *model, int32_t context_tokens);
-bool tr_plan_refuse(const char *what, const tare_memory *needed, uint64_t available,
-                    int32_t context_tokens, tare_error *err);
+bool tr_plan_check(const char *what, const tare_plan *plan, tare_error *err);
+bool tr_plan_check_more(tare_model *model, const char *what, tare_bytes needed, tare_bytes planned,
+                        const char *remedy, tare_error *err);
+
+/* placement.c. The first changes what some part of an awake model has been promised. The second
+ * gives what is left to promise. */
+void tr_model_promise(tare_model *model, tare_bytes *promised, tare_bytes bytes);
+tare_bytes tr_model_available(tare_model *model);
+
+/* sleep.c. The first keeps the model awake until the call ends. A hold that cannot be cancelled
+ * cannot fail. */
+bool tr_model_wake(tr_call *call, tare_model *model, const atomic_bool *cancelled);
+bool tr_model_hold(tare_model *model, const atomic_bool *cancelled, tare_error *err);
+void tr_model_let_go(tare_model *model);
 
 #endif

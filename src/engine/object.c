@@ -265,10 +265,11 @@ void *tr_call_end_opening(tr_call *call, void *child, bool ok, tare_error *err) 
 #define ENDS_WITH(type, field)                                                                     \
     _Static_assert(offsetof(type, field) + sizeof(((type *)NULL)->field) == sizeof(type),          \
                    #type " must end with no padding")
-ENDS_WITH(tare_runtime_options, cpu_kernels);
-ENDS_WITH(tare_model_options, planned_image); /* NOLINT(bugprone-sizeof-expression) */
+ENDS_WITH(tare_runtime_options, gpu_paths_off);
+ENDS_WITH(tare_device, subgroup_size);
+ENDS_WITH(tare_model_options, reserved_too);
 ENDS_WITH(tare_session_options, reserved);
-ENDS_WITH(tare_plan, reserved);
+ENDS_WITH(tare_plan, layers);
 ENDS_WITH(tare_limits, bytes_per_second);
 ENDS_WITH(tare_sampling, bias_count);
 ENDS_WITH(tare_chat_options, user);

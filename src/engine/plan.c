@@ -4,6 +4,7 @@
  * measured by the back end, with the code that will later lay it out. */
 #include <inttypes.h>
 
+#include "backend/check.h"
 #include "engine/session.h"
 #include "text/sampler.h"
 
@@ -29,9 +30,13 @@ static tare_bytes in_private(uint64_t bytes) {
 tare_memory tr_plan_session(const tare_model *model, int32_t context_tokens) {
     const tr_account *account = &model->object.account;
     size_t tokens = (size_t)context_tokens, vocabulary = (size_t)model->info.vocabulary_size;
-    uint64_t cache_bytes = tr_cache_bytes(&model->graph.program, tokens);
     tare_memory memory = {0};
-    add(&memory, TARE_FOR_CACHE, model->slot->backend->measure_cache(account, cache_bytes), 1);
+    for (int side = 0; side < TR_SIDES; side++) {
+        const tr_post *post = &model->placement.posts[side];
+        if (tr_post_has_cache(post))
+            add(&memory, TARE_FOR_CACHE,
+                post->backend->measure_cache(post->device, account, post->job.program, tokens), 1);
+    }
     add(&memory, TARE_FOR_STRUCTURE,
         in_private(tr_region_cost(account, sizeof(tare_session)) +
                    tr_region_cost(account, tokens * sizeof(tr_slot))),
@@ -55,47 +60,113 @@ static uint64_t plan_copy(tare_memory *memory, const tare_model *model) {
     return bytes;
 }
 
-tare_plan tr_plan_model(const tare_model *model, bool copy_weights) {
-    const tr_account *account = &model->object.account;
-    const tare_model_options *options = &model->options;
-    tare_plan plan = TARE_PLAN_INIT;
-    tare_memory *memory = &plan.memory;
-    *memory = tr_account_report(account);
+/* Adds what each side takes for itself. Returns the GPU's footprint. */
+static tr_footprint plan_posts(tare_memory *memory, const tare_model *model) {
+    const tr_placement *placement = &model->placement;
+    tr_footprint footprint = {0};
+    for (tr_side side = 0; side < TR_SIDES; side++) {
+        const tr_post *post = &placement->posts[side];
+        footprint = (tr_footprint){0};
+        if (post->job.program)
+            footprint = post->backend->measure(post->device, &model->object.account,
+                                               &model->runtime->registry.options, &post->job);
+        if (model->info.feature_size && placement->encoder_side == side) {
+            footprint.stacks = placement->encoder_cost.stacks;
+            footprint.is_too_large |= placement->encoder_cost.is_too_large;
+            add(memory, TARE_FOR_ENCODER, placement->encoder_cost.scratch, 1);
+        }
+        add(memory, TARE_FOR_STACKS, footprint.stacks, 1);
+        add(memory, TARE_FOR_SCRATCH, footprint.scratch, 1);
+        add(memory, TARE_FOR_WEIGHTS, footprint.weights, 1);
+    }
+    return footprint;
+}
+
+static void plan_sessions(tare_plan *plan, const tare_model *model) {
+    tare_memory session = tr_plan_session(model, model->options.context_tokens);
+    for (int purpose = 0; purpose < TARE_PURPOSE_COUNT; purpose++)
+        add(&plan->memory, purpose, session.by_purpose[purpose], (uint64_t)model->options.sessions);
+    plan->session_bytes = session.total.private_bytes;
+    plan->session_device_bytes = session.total.device_bytes;
+}
+
+static uint64_t ram_needed(const tare_plan *plan) {
+    return plan->memory.peak_private_bytes +
+           (plan->is_unified ? plan->memory.total.device_bytes : 0);
+}
+
+bool tr_plan_model(const tare_model *model, bool copy_weights, tare_plan *plan) {
+    const tr_placement *placement = &model->placement;
+    tare_memory *memory = &plan->memory;
+    *memory = model->described;
 
     /* The runtime is counted, so that for one model the plan bounds the whole ledger. */
     uint64_t runtime_bytes = model->runtime->object.memory.committed;
-    uint64_t held = memory->total.private_bytes + runtime_bytes;
     uint64_t loading_peak = memory->peak_private_bytes + runtime_bytes;
-    add(memory, TARE_FOR_STRUCTURE, in_private(runtime_bytes), 1);
+    add(memory, TARE_FOR_STRUCTURE, in_private(runtime_bytes + placement->arena.held_bytes), 1);
+    uint64_t held = memory->total.private_bytes;
     if (copy_weights)
         loading_peak += plan_copy(memory, model);
 
-    if (!options->vocabulary_only) {
-        tr_footprint footprint =
-            model->slot->backend->measure(account, &model->slot->options, &model->graph.program);
-        add(memory, TARE_FOR_STACKS, footprint.stacks, 1);
-        add(memory, TARE_FOR_SCRATCH, footprint.scratch, 1);
-        add(memory, TARE_FOR_ENCODER, model->encoder_cost, 1);
-        tare_memory session = tr_plan_session(model, options->context_tokens);
-        for (int purpose = 0; purpose < TARE_PURPOSE_COUNT; purpose++)
-            add(memory, purpose, session.by_purpose[purpose], (uint64_t)options->sessions);
-        plan.session_bytes = session.total.private_bytes;
+    tr_footprint gpu = plan_posts(memory, model);
+    if (placement->posts[TR_ON_GPU].device) {
+        uint64_t passing = TR_MAX(gpu.filling_bytes, TR_CHECK_BYTES);
+        loading_peak = TR_MAX(loading_peak, memory->total.private_bytes + passing);
     }
+    if (!model->options.vocabulary_only)
+        plan_sessions(plan, model);
     memory->peak_private_bytes = TR_MAX(loading_peak, memory->total.private_bytes);
-    plan.available_bytes = tr_runtime_available(model->runtime, held);
-    plan.context_tokens = options->context_tokens;
-    plan.batch_rows = options->batch_rows;
-    plan.fits = memory->peak_private_bytes <= plan.available_bytes;
-    return plan;
+    plan->available_bytes = tr_runtime_available(model->runtime, held);
+    plan->context_tokens = model->options.context_tokens;
+    plan->layers = model->info.layers + 1;
+    plan->batch_rows = model->options.batch_rows;
+
+    bool has_ram = ram_needed(plan) <= plan->available_bytes;
+    bool has_room = memory->total.device_bytes <= plan->available_device_bytes &&
+                    !gpu.is_too_large && (has_ram || !plan->is_unified);
+    plan->fits = has_ram && has_room;
+    return has_room;
 }
 
-bool tr_plan_refuse(const char *what, const tare_memory *needed, uint64_t available,
-                    int32_t context_tokens, tare_error *err) {
-    uint64_t bytes = TR_MAX(needed->peak_private_bytes, needed->total.private_bytes);
-    bool encodes = needed->by_purpose[TARE_FOR_ENCODER].private_bytes > 0;
+bool tr_plan_check(const char *what, const tare_plan *plan, tare_error *err) {
+    uint64_t device_bytes = plan->memory.total.device_bytes;
+    bool encodes = plan->memory.by_purpose[TARE_FOR_ENCODER].private_bytes > 0;
+    if (plan->fits)
+        return true;
+    if (device_bytes > plan->available_device_bytes)
+        return TR_FAIL(err, TARE_ERROR_MEMORY,
+                       "%s needs %zu MiB of %s's memory with a context of %d tokens, and %" PRIu64
+                       " MiB is available; give it fewer layers, or choose a smaller context",
+                       what, tr_divide_up(device_bytes, TR_MIB), plan->device,
+                       (int)plan->context_tokens, plan->available_device_bytes / TR_MIB);
+    if (ram_needed(plan) <= plan->available_bytes)
+        return TR_FAIL(err, TARE_ERROR_MEMORY,
+                       "%s needs a larger buffer than %s allows; choose a smaller batch", what,
+                       plan->device);
     return TR_FAIL(err, TARE_ERROR_MEMORY,
-                   "%s needs %zu MiB of private memory with a context of %d tokens, and %" PRIu64
+                   "%s needs %zu MiB of private%s memory with a context of %d tokens, and %" PRIu64
                    " MiB is available; choose a smaller context or batch%s",
-                   what, tr_divide_up(bytes, TR_MIB), (int)context_tokens, available / TR_MIB,
+                   what, tr_divide_up(ram_needed(plan), TR_MIB),
+                   plan->is_unified ? " and device" : "", (int)plan->context_tokens,
+                   plan->available_bytes / TR_MIB,
                    encodes ? ", or allow an image fewer tokens" : "");
+}
+
+bool tr_plan_check_more(tare_model *model, const char *what, tare_bytes needed, tare_bytes planned,
+                        const char *remedy, tare_error *err) {
+    tare_bytes available = tr_model_available(model);
+    if (model->plan.is_unified)
+        needed.private_bytes += tr_less(needed.device_bytes, planned.device_bytes);
+    bool on_device = tr_less(needed.device_bytes, planned.device_bytes) > available.device_bytes;
+    if (!on_device &&
+        tr_less(needed.private_bytes, planned.private_bytes) <= available.private_bytes)
+        return true;
+    return TR_FAIL(err, TARE_ERROR_MEMORY,
+                   "%s needs %zu MiB of %s memory, and %" PRIu64 " MiB is available; %s", what,
+                   tr_divide_up(on_device ? needed.device_bytes : needed.private_bytes, TR_MIB),
+                   on_device ? "device" : "private",
+                   (on_device ? available.device_bytes + planned.device_bytes
+                              : available.private_bytes + planned.private_bytes) /
+                       TR_MIB,
+                   remedy);
 }

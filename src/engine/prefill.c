@@ -155,7 +155,8 @@ bool tr_prefill(tr_call *call, tare_session *session, tr_prompt *prompt,
     uint64_t start_ns = tr_clock_ns();
     reading r = {call, session, prompt, options, result, .logits = logits};
     r.encoding = (tr_encoding){call, session, report_encoding, .user = &r};
-    bool ok = take_fingerprints(call, session, prompt) && read_prompt(&r);
+    bool ok = take_fingerprints(call, session, prompt) && tr_session_wake(call, session) &&
+              read_prompt(&r);
     tr_encoding_release(&r.encoding);
     result->prompt_seconds = (double)(tr_clock_ns() - start_ns) * 1e-9;
     return ok;

@@ -17,11 +17,21 @@ const char *tare_model_op_time(const tare_model *model, size_t kind, double *sec
                                                      [TR_OP_LAYER_NORM] = "layer norm",
                                                      [TR_OP_INTERPOLATE] = "interpolate",
                                                      [TR_OP_JOIN] = "join",
-                                                     [TR_OP_INJECT] = "inject"};
+                                                     [TR_OP_INJECT] = "inject",
+                                                     [TR_OP_SEND] = "send",
+                                                     [TR_OP_RECEIVE] = "receive"};
     if (!model || !seconds || kind >= TR_OP_KIND_COUNT)
         return NULL;
     *seconds = (double)atomic_load(&model->signals.op_ns[kind]) * 1e-9;
     return names[kind];
+}
+
+tare_traffic tare_model_traffic(const tare_model *model) {
+    if (!model)
+        return (tare_traffic){0};
+    const _Atomic uint64_t *counts = model->signals.traffic;
+    return (tare_traffic){counts[TR_SUBMISSIONS], counts[TR_RECORDINGS], counts[TR_DISPATCHES],
+                          counts[TR_BARRIERS],    counts[TR_SENT_BYTES], counts[TR_RECEIVED_BYTES]};
 }
 
 tare_status tare_model_measure_limits(tare_model *model, tare_limits *limits, tare_error *err) {
@@ -29,11 +39,13 @@ tare_status tare_model_measure_limits(tare_model *model, tare_limits *limits, ta
     tare_limits full = TARE_LIMITS_INIT;
     bool ok = tr_model_call_begin(&call, model) &&
               TR_REQUIRE(&call, limits, "the limits are NULL") &&
-              TR_REQUIRE(&call, model->device, "the model was loaded with vocabulary_only") &&
-              tr_struct_read(&full, limits, "limits", &call.err);
+              tr_struct_read(&full, limits, "limits", &call.err) &&
+              tr_model_wake(&call, model, &model->object.cancelled);
     if (ok) {
-        model->slot->backend->measure_limits(model->device, model->loaded, &model->object.cancelled,
-                                             &full);
+        const tr_post *cpu = &model->placement.posts[TR_ON_CPU];
+        full = (tare_limits)TARE_LIMITS_INIT;
+        if (!model->plan.gpu_layers)
+            cpu->backend->measure_limits(cpu->device, cpu->loaded, &model->object.cancelled, &full);
         tr_struct_write(limits, &full);
     }
     return tr_call_end(&call, ok && tr_not_cancelled(&model->object.cancelled, &call.err), err);

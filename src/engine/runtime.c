@@ -3,7 +3,13 @@
 #include "base/pool.h"
 #include "base/system.h"
 
-static const tr_class runtime_class = {"runtime", sizeof(tare_runtime), NULL, NULL};
+#define ALL_PATHS (2 * TARE_PATH_TRANSFER_QUEUE - 1)
+
+static void destroy_runtime(tr_object *object) {
+    tr_registry_close(&((tare_runtime *)object)->registry);
+}
+
+static const tr_class runtime_class = {"runtime", sizeof(tare_runtime), NULL, destroy_runtime};
 
 const char *tare_version(void) {
     return TARE_VERSION;
@@ -14,6 +20,8 @@ static bool check_options(const tare_runtime_options *options, tare_error *err) 
     if (options->threads < 0 || options->threads > TR_MAX_THREADS)
         return TR_FAIL(err, TARE_ERROR_ARGUMENT, "threads is %d; it must be from 0 to %d",
                        (int)options->threads, TR_MAX_THREADS);
+    if (options->gpu_paths_off > ALL_PATHS)
+        return TR_FAIL(err, TARE_ERROR_ARGUMENT, "gpu_paths_off is not a sum of tare_gpu_path");
     if (a && !(a->reserve && a->commit && a->decommit && a->release))
         return TR_FAIL(err, TARE_ERROR_ARGUMENT, "the allocator lacks one of its four functions");
     if (a && (!a->page_bytes || a->page_bytes & (a->page_bytes - 1)))
@@ -39,9 +47,10 @@ tare_runtime *tare_runtime_open(const tare_runtime_options *given, tare_error *e
     runtime->object.account.limit_bytes = options.memory_limit_bytes;
     tr_tree_init(&runtime->tree);
     int threads = options.threads ? options.threads : tr_usable_cores();
-    runtime->cpu.backend = tr_cpu_backend();
-    runtime->cpu.options = (tr_device_options){TR_MIN(threads, TR_MAX_THREADS), kernels};
-    tr_mutex_init(&runtime->cpu.lock);
+    tr_registry_init(&runtime->registry, &runtime->object.account,
+                     (tr_device_options){TR_MIN(threads, TR_MAX_THREADS), kernels,
+                                         options.gpu_paths_off,
+                                         .submission_multiplies = options.submission_multiplies});
     return runtime;
 }
 
@@ -50,51 +59,30 @@ void tare_runtime_close(tare_runtime *runtime) {
 }
 
 int32_t tare_runtime_threads(const tare_runtime *runtime) {
-    return runtime ? runtime->cpu.options.threads : 0;
+    return runtime ? runtime->registry.options.threads : 0;
 }
 
 const char *tare_runtime_cpu_kernels(const tare_runtime *runtime) {
-    return runtime ? runtime->cpu.options.cpu_kernels : NULL;
+    return runtime ? runtime->registry.options.cpu_kernels : NULL;
 }
 
 tare_memory tare_runtime_memory(const tare_runtime *runtime) {
     return runtime ? tr_account_report(&runtime->object.account) : (tare_memory){0};
 }
 
-tr_device *tr_device_acquire(tare_runtime *runtime, tr_device_slot *slot, tare_error *err) {
-    tr_mutex_lock(&slot->lock);
-    if (!slot->device)
-        slot->device = slot->backend->open(&runtime->object.account, &slot->options, err);
-    tr_device *device = slot->device;
-    slot->users += device != NULL;
-    tr_mutex_unlock(&slot->lock);
-    return device;
-}
-
-void tr_device_release(tare_runtime *runtime, tr_device_slot *slot) {
-    bool forked = tr_tree_forked(&runtime->tree);
-    if (!forked)
-        tr_mutex_lock(&slot->lock);
-    if (--slot->users == 0) {
-        slot->backend->close(slot->device);
-        slot->device = NULL;
-    }
-    if (!forked)
-        tr_mutex_unlock(&slot->lock);
-}
-
-static uint64_t less(uint64_t from, uint64_t amount) {
-    return from > amount ? from - amount : 0;
-}
-
 uint64_t tr_runtime_available(const tare_runtime *runtime, uint64_t holds) {
     const tr_account *account = &runtime->object.account;
-    uint64_t others_hold = less(atomic_load(&account->private_bytes), holds);
+    uint64_t others_hold = tr_less(atomic_load(&account->private_bytes), holds);
     uint64_t others_need = TR_MAX(others_hold, atomic_load(&runtime->promised_bytes));
     uint64_t from_system = tr_available_memory();
     if (from_system != UINT64_MAX)
-        from_system = less(from_system + holds, others_need - others_hold);
+        from_system = tr_less(from_system + holds, others_need - others_hold);
     uint64_t from_limit =
-        account->limit_bytes ? less(account->limit_bytes, others_need) : UINT64_MAX;
+        account->limit_bytes ? tr_less(account->limit_bytes, others_need) : UINT64_MAX;
     return TR_MIN(from_system, from_limit);
+}
+
+uint64_t tr_device_available(const tr_device *gpu, const tare_device *about) {
+    return tr_less(about->free_bytes,
+                   tr_less(atomic_load(&gpu->promised_bytes), about->held_bytes));
 }

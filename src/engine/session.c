@@ -1,5 +1,7 @@
 #include "engine/session.h"
 
+#include <stdio.h>
+
 #define COPY_SLICE_BYTES (32 * TR_MIB) /* between looks at the cancel flag */
 
 /* Runs in signal handlers, so it uses only atomics. Tickets only rise, so a late cancel can neither
@@ -15,44 +17,99 @@ static void interrupt_session(tr_object *object) {
     }
 }
 
+static void close_caches(tare_session *session) {
+    for (int side = 0; side < TR_SIDES; side++) {
+        const tr_post *post = &session->model->placement.posts[side];
+        if (session->caches[side])
+            post->backend->cache_close(post->device, session->caches[side]);
+        session->caches[side] = 0;
+    }
+    tr_model_promise(session->model, &session->promised, (tare_bytes){0});
+}
+
+void tr_session_drop_caches(tare_session *session) {
+    tare_session **link = &session->model->cached_sessions;
+    while (*link != session)
+        link = &(*link)->next_cached;
+    *link = session->next_cached;
+    close_caches(session);
+    session->has_caches = false;
+    session->was_emptied |= atomic_exchange(&session->length, 0) > 0;
+}
+
 static void destroy_session(tr_object *object) {
     tare_session *session = (tare_session *)object;
-    tare_model *model = session->model;
-    if (session->cache)
-        model->slot->backend->cache_close(model->device, session->cache);
+    bool holds = !tr_tree_forked(object->tree) && tr_model_hold(session->model, NULL, NULL);
+    if (session->has_caches)
+        tr_session_drop_caches(session);
+    if (holds)
+        tr_model_let_go(session->model);
     tr_region_close(&session->slot_memory);
-    atomic_fetch_sub(&model->runtime->promised_bytes, session->promised_bytes);
 }
 
 static const tr_class session_class = {"session", sizeof(tare_session), interrupt_session,
                                        destroy_session};
 
+static bool promise_memory(tare_session *session, tare_error *err) {
+    tare_bytes needed = tr_plan_session(session->model, session->capacity).total;
+    tare_bytes held = tr_account_report(&session->object.account).total;
+    char what[64];
+    snprintf(what, sizeof what, "the session, with a context of %d tokens,",
+             (int)session->capacity);
+    if (!tr_plan_check_more(session->model, what, needed, held, "choose a smaller context", err))
+        return false;
+    tr_model_promise(session->model, &session->promised, needed);
+    return true;
+}
+
+/* The model is awake. */
+static bool open_caches(tare_session *session, tare_error *err) {
+    tare_model *model = session->model;
+    bool ok = promise_memory(session, err);
+    for (int side = 0; ok && side < TR_SIDES; side++) {
+        const tr_post *post = &model->placement.posts[side];
+        ok = !tr_post_has_cache(post) || (session->caches[side] = post->backend->cache_open(
+                                              post->device, &session->object.account,
+                                              post->job.program, (size_t)session->capacity, err));
+    }
+    if (!ok) {
+        close_caches(session);
+        return false;
+    }
+    tr_model_hold(model, NULL, NULL);
+    session->has_caches = true;
+    session->next_cached = model->cached_sessions;
+    model->cached_sessions = session;
+    tr_model_let_go(model);
+    return true;
+}
+
+bool tr_session_wake(tr_call *call, tare_session *session) {
+    return tr_model_wake(call, session->model, &session->object.cancelled) &&
+           (session->has_caches || open_caches(session, &call->err));
+}
+
+bool tr_session_check_whole(const tare_session *session, tare_error *err) {
+    return !session->was_emptied ||
+           TR_FAIL(err, TARE_ERROR_EMPTIED,
+                   "the session lost its tokens when its model slept or lost its device; trim it "
+                   "to 0, and give them again");
+}
+
 static bool open_session(tr_call *call, tare_model *model, int32_t capacity,
                          tare_session **opened) {
-    tare_memory plan = tr_plan_session(model, capacity);
-    uint64_t needed = plan.total.private_bytes;
-    uint64_t available = tr_runtime_available(model->runtime, 0);
-    if (needed > available)
-        return tr_plan_refuse("the session", &plan, available, capacity, &call->err);
-
     tare_session *session = *opened = tr_object_open(call, &session_class);
     if (!session)
         return false;
     session->model = model;
     session->capacity = capacity;
-    session->promised_bytes = needed;
-    atomic_fetch_add(&model->runtime->promised_bytes, needed);
-
-    tr_account *account = &session->object.account;
     size_t bytes = (size_t)capacity * sizeof(tr_slot);
-    if (!tr_region_open(&session->slot_memory, account, TARE_FOR_STRUCTURE, bytes, bytes,
-                        &call->err))
+    if (!open_caches(session, &call->err) ||
+        !tr_region_open(&session->slot_memory, &session->object.account, TARE_FOR_STRUCTURE, bytes,
+                        bytes, &call->err))
         return false;
     session->slots = (tr_slot *)session->slot_memory.start;
-    session->cache = model->slot->backend->cache_open(
-        model->device, account, tr_cache_bytes(&model->graph.program, (size_t)capacity),
-        &call->err);
-    return session->cache != 0;
+    return true;
 }
 
 tare_session *tare_session_open(tare_model *model, const tare_session_options *given,
@@ -63,11 +120,11 @@ tare_session *tare_session_open(tare_model *model, const tare_session_options *g
     bool ok =
         tr_model_call_begin(&call, model) &&
         tr_struct_read(&options, given, "session options", &call.err) &&
-        TR_REQUIRE(&call, model->device, "the model was loaded with vocabulary_only") &&
         TR_REQUIRE(&call,
                    options.context_tokens >= 0 && options.context_tokens <= TR_MAX_CONTEXT_TOKENS,
                    "context_tokens is %d; it must be from 0 to %d", (int)options.context_tokens,
                    TR_MAX_CONTEXT_TOKENS) &&
+        tr_model_wake(&call, model, &model->object.cancelled) &&
         open_session(&call, model,
                      options.context_tokens ? options.context_tokens : model->info.context_tokens,
                      &session);
@@ -101,45 +158,67 @@ bool tr_session_call_begin(tr_call *call, tare_session *session) {
 }
 
 bool tr_session_fit(tare_session *session, int32_t length, tare_error *err) {
-    const tare_model *model = session->model;
-    return model->slot->backend->cache_resize(
-        model->device, session->cache, tr_cache_bytes(&model->graph.program, (size_t)length), err);
+    for (int side = 0; side < TR_SIDES; side++) {
+        const tr_post *post = &session->model->placement.posts[side];
+        if (session->caches[side] &&
+            !post->backend->cache_resize(post->device, session->caches[side], (size_t)length, err))
+            return false;
+    }
+    return true;
 }
 
 void tr_session_trim(tare_session *session, int32_t length) {
     tare_error impossible;
     atomic_store(&session->length, length);
+    session->was_emptied = false;
     tr_session_fit(session, length, &impossible);
 }
 
 tare_status tare_session_trim(tare_session *session, int32_t length, tare_error *err) {
     tr_call call;
     bool ok = tr_call_begin(&call, session) && tr_call_claim(&call, &session->object) &&
-              TR_REQUIRE(&call, length >= 0 && length <= session->length,
-                         "cannot keep %d tokens of a session that holds %d", (int)length,
-                         (int)session->length);
-    if (ok)
-        tr_session_trim(session, length);
+              tr_model_hold(session->model, &session->object.cancelled, &call.err);
+    if (ok) {
+        ok = (length <= 0 || tr_session_check_whole(session, &call.err)) &&
+             TR_REQUIRE(&call, length >= 0 && length <= session->length,
+                        "cannot keep %d tokens of a session that holds %d", (int)length,
+                        (int)session->length);
+        if (ok)
+            tr_session_trim(session, length);
+        tr_model_let_go(session->model);
+    }
     return tr_call_end(&call, ok, err);
+}
+
+static bool copy_cache(tr_call *call, tr_side side, tare_session *to, const tare_session *from) {
+    const tr_post *post = &to->model->placement.posts[side];
+    size_t pages = tr_divide_up((size_t)from->length, TR_PAGE_SLOTS);
+    size_t slice = tr_divide_up(COPY_SLICE_BYTES, post->job.program->page_bytes);
+    for (size_t at = 0; at < pages; at += slice)
+        if (!tr_not_cancelled(&to->object.cancelled, &call->err) ||
+            !tr_not_cancelled(&from->object.cancelled, &call->err) ||
+            !post->backend->cache_copy(post->device, to->caches[side], from->caches[side], at,
+                                       TR_MIN(pages - at, slice), &call->err))
+            return false;
+    return true;
 }
 
 /* A copy that is cancelled part way leaves `to` empty. */
 static bool copy_session(tr_call *call, tare_session *to, const tare_session *from) {
-    const tare_model *model = to->model;
+    if (!tr_session_wake(call, to) || !tr_session_check_whole(from, &call->err))
+        return false;
     int32_t length = from->length;
     if (length > to->capacity)
         return TR_FAIL(&call->err, TARE_ERROR_CONTEXT_FULL,
                        "cannot copy %d tokens into a context of %d", (int)length,
                        (int)to->capacity);
-    if (!tr_session_fit(to, length, &call->err))
+    if (!tr_session_fit(to, length, &call->err)) {
+        tr_session_fit(to, to->length, &(tare_error){0});
         return false;
-    uint64_t bytes = tr_cache_bytes(&model->graph.program, (size_t)length);
+    }
     bool ok = true;
-    for (uint64_t at = 0; ok && at < bytes; at += COPY_SLICE_BYTES)
-        ok = tr_not_cancelled(&to->object.cancelled, &call->err) &&
-             tr_not_cancelled(&from->object.cancelled, &call->err) &&
-             model->slot->backend->cache_copy(model->device, to->cache, from->cache, at,
-                                              TR_MIN(bytes - at, COPY_SLICE_BYTES), &call->err);
+    for (tr_side side = 0; ok && side < TR_SIDES; side++)
+        ok = !to->caches[side] || copy_cache(call, side, to, from);
     memcpy(to->slots, from->slots, (size_t)length * sizeof(tr_slot));
     tr_session_trim(to, ok ? length : 0);
     return ok;

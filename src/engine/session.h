@@ -13,14 +13,17 @@ typedef struct tr_slot {
 struct tare_session {
     tr_object object;
     tare_model *model;
-    tr_handle cache;
+    bool has_caches;
+    tr_handle caches[TR_SIDES]; /* 0 for a side that has no layer */
+    tare_session *next_cached;
+    bool was_emptied; /* by a sleep, and its caller may not know */
     tr_region slot_memory;
     tr_slot *slots;
     int32_t capacity;
     _Atomic int32_t length;
     int32_t pending;         /* rows that the step in hand adds; 0 between steps */
     _Atomic uint64_t ticket; /* of the last step that it joined */
-    uint64_t promised_bytes;
+    tare_bytes promised;
 };
 
 /* A prompt that does not fit is counted this far, for the error, and within the plan. */
@@ -30,6 +33,15 @@ static inline size_t tr_countable_tokens(int32_t capacity) {
 
 /* Begins a call on the session, claims it, and checks the model's files. */
 bool tr_session_call_begin(tr_call *call, tare_session *session);
+
+/* Wakes the model, and opens the caches if a sleep took them. The call has claimed the session. */
+bool tr_session_wake(tr_call *call, tare_session *session);
+
+/* The model is held. */
+void tr_session_drop_caches(tare_session *session);
+
+/* Fails if a sleep has taken tokens that the caller would go on from. */
+bool tr_session_check_whole(const tare_session *session, tare_error *err);
 
 /* Makes the cache as large as `length` slots need. Shrinking cannot fail. */
 bool tr_session_fit(tare_session *session, int32_t length, tare_error *err);

@@ -10,6 +10,7 @@ typedef struct step {
     tare_model *model;
     const tare_row *rows;
     size_t count;
+    tr_extent extent;
 } step;
 
 /* What stands in place of the row's token, or NULL. */
@@ -42,9 +43,11 @@ static bool reserve_slots(const step *s) {
     for (size_t i = 0; i < s->count; i++) {
         const tare_row *row = &s->rows[i];
         tare_session *session = row->session;
-        int32_t slot = session->length + session->pending;
-        if (!check_row(s, i))
+        if (!check_row(s, i) ||
+            (!session->pending && (!tr_session_wake(s->call, session) ||
+                                   !tr_session_check_whole(session, &s->call->err))))
             return false;
+        int32_t slot = session->length + session->pending;
         if (slot == session->capacity)
             return TR_FAIL(&s->call->err, TARE_ERROR_CONTEXT_FULL,
                            "row %zu does not fit in its session's context of %d tokens", i,
@@ -73,81 +76,124 @@ static void settle(const step *s, bool keep) {
     }
 }
 
-static void *input(const step *s, tr_value value, size_t rows) {
-    const tare_model *model = s->model;
-    return model->slot->backend->input(model->device, model->loaded, value, rows, &s->call->err);
-}
-
-static bool run(const step *s, size_t first_op, size_t end_op, size_t rows) {
-    const tare_model *model = s->model;
-    tr_run request = {first_op, end_op, rows, s->call->turn, model->options.profile};
-    return model->slot->backend->run(model->device, model->loaded, &request, &s->call->err);
+/* NULL if that side does not read the value. */
+static void *input(const tr_post *post, tr_value value) {
+    bool reads = post->job.program && post->job.program->values[value].is_input;
+    return reads ? post->backend->input(post->device, post->loaded, value) : NULL;
 }
 
 /* Writes the part of each row's embedding or features that starts `first` values in. */
-static bool write_embeddings(const step *s, tr_value value, size_t first) {
-    size_t width = s->model->graph.program.values[value].width;
+static void write_embeddings(const step *s, const tr_post *post, tr_value value, size_t first) {
     float *window = NULL;
     for (size_t i = 0; value && i < s->count; i++) {
         const float *values = first ? s->rows[i].features : embedding_of(&s->rows[i]);
-        if (!values)
+        size_t width = s->model->graph.program.values[value].width;
+        if (values && (window || (window = input(post, value))))
+            memcpy(window + i * width, values + first, width * sizeof(float));
+    }
+}
+
+/* From the last row back, as `pending` then counts down to each row's slot. */
+static void write_rows(const step *s, tr_side side, tr_row *out) {
+    for (size_t i = s->count; i-- > 0;) {
+        const tare_row *row = &s->rows[i];
+        tare_session *session = row->session;
+        int32_t slot = session->length + --session->pending;
+        int32_t token = row->features ? TR_ROW_DEEP : row->embedding ? TR_ROW_EMBEDDED : row->token;
+        out[i] = (tr_row){session->caches[side], slot, slot + 1, token, {0}};
+        for (int axis = 0; axis < 3; axis++)
+            out[i].position[axis] =
+                row->position ? row->position[axis] : session->slots[slot].next_position - 1;
+    }
+    for (size_t i = 0; i < s->count; i++)
+        s->rows[i].session->pending++;
+}
+
+static void write_inputs(const step *s) {
+    const tr_program *program = &s->model->graph.program;
+    for (tr_side side = 0; side < TR_SIDES; side++) {
+        const tr_post *post = &s->model->placement.posts[side];
+        tr_row *rows = input(post, program->rows);
+        if (rows)
+            write_rows(s, side, rows);
+        write_embeddings(s, post, program->embeddings, 0);
+        write_embeddings(s, post, program->deep_embeddings, (size_t)s->model->info.embedding_size);
+    }
+}
+
+/* Gives the head as many rows that want logits as it takes, from `next` on. Returns where the
+ * rest begin. */
+static size_t pick_rows(step *s, size_t next) {
+    const tr_program *program = &s->model->graph.program;
+    const tr_post *posts = s->model->placement.posts;
+    int32_t *picks = input(&posts[TR_ON_GPU], program->picks);
+    picks = picks ? picks : input(&posts[TR_ON_CPU], program->picks);
+    s->extent.head_rows = 0;
+    for (; next < s->count; next++) {
+        if (!s->rows[next].logits)
             continue;
-        if (!window && !(window = input(s, value, s->count)))
+        if (s->extent.head_rows == program->max_head_rows)
+            break;
+        picks[s->extent.head_rows++] = (int32_t)next;
+    }
+    return next;
+}
+
+static void hand_over(const step *s, const tr_post *from, const tr_post *to, const tr_run *run) {
+    const tr_program *program = from->job.program;
+    for (size_t i = run->end_op; i-- > run->first_op && program->ops[i].kind == TR_OP_SEND;) {
+        tr_value value = program->ops[i].in[0];
+        memcpy(to->backend->input(to->device, to->loaded, value),
+               from->backend->output(from->device, from->loaded, value),
+               tr_extent_bytes(program, s->extent, value));
+    }
+}
+
+/* Runs the body if asked, and the head if it has rows, so that a token is one run on each leg. */
+static bool run_legs(const step *s, bool with_body) {
+    const tr_placement *placement = &s->model->placement;
+    for (size_t i = 0; i < placement->split.leg_count; i++) {
+        tr_leg leg = placement->split.legs[i];
+        const tr_post *post = &placement->posts[leg.side];
+        size_t body_ops = post->job.program->body_ops;
+        tr_run run = {with_body ? leg.first_op : TR_MAX(leg.first_op, body_ops),
+                      s->extent.head_rows ? leg.end_op : TR_MIN(leg.end_op, body_ops), s->extent,
+                      s->call->turn, s->model->options.profile};
+        if (run.first_op >= run.end_op)
+            continue;
+        if (!post->backend->run(post->device, post->loaded, &run, &s->call->err))
             return false;
-        memcpy(window + i * width, values + first, width * sizeof(float));
+        hand_over(s, post, &placement->posts[!leg.side], &run);
     }
     return true;
 }
 
-static bool run_body(const step *s) {
-    const tr_program *program = &s->model->graph.program;
-    tr_row *rows = input(s, program->rows, s->count);
-    if (!rows || !write_embeddings(s, program->embeddings, 0) ||
-        !write_embeddings(s, program->deep_embeddings, (size_t)s->model->info.embedding_size))
-        return false;
-    for (size_t i = 0; i < s->count; i++)
-        s->rows[i].session->pending = 0; /* counted again below */
-    for (size_t i = 0; i < s->count; i++) {
-        const tare_row *row = &s->rows[i];
-        tare_session *session = row->session;
-        int32_t slot = session->length + session->pending++;
-        int32_t token = row->features ? TR_ROW_DEEP : row->embedding ? TR_ROW_EMBEDDED : row->token;
-        rows[i] = (tr_row){session->cache, slot, slot + 1, token, {0}};
-        for (int axis = 0; axis < 3; axis++)
-            rows[i].position[axis] =
-                row->position ? row->position[axis] : session->slots[slot].next_position - 1;
-    }
-    return run(s, 0, program->body_ops, s->count);
-}
-
-/* Runs the head on as many rows that want logits as it takes, from `*next` on. */
-static bool run_head(const step *s, size_t *next) {
-    const tare_model *model = s->model;
-    const tr_program *program = &model->graph.program;
-    int32_t *picks = input(s, program->picks, program->max_head_rows);
-    if (!picks)
-        return false;
-    size_t first = *next, count = 0, width = (size_t)model->info.vocabulary_size;
-    for (; *next < s->count && count < program->max_head_rows; ++*next)
-        if (s->rows[*next].logits)
-            picks[count++] = (int32_t)*next;
-    if (!count)
-        return true;
-    if (!run(s, program->body_ops, program->op_count, count))
-        return false;
-    const float *logits = model->slot->backend->output(model->device, model->loaded,
-                                                       program->logits, count, &s->call->err);
-    for (size_t i = first, done = 0; logits && i < *next; i++)
+static void read_logits(const step *s, size_t first, size_t end) {
+    const tr_placement *placement = &s->model->placement;
+    const tr_post *post =
+        &placement->posts[placement->split.legs[placement->split.leg_count - 1].side];
+    const float *logits =
+        post->backend->output(post->device, post->loaded, post->job.program->logits);
+    size_t width = (size_t)s->model->info.vocabulary_size;
+    for (size_t i = first, done = 0; i < end; i++)
         if (s->rows[i].logits)
             memcpy(s->rows[i].logits, logits + done++ * width, width * sizeof(float));
-    return logits != NULL;
+}
+
+static bool run_passes(step *s) {
+    write_inputs(s);
+    for (size_t first = 0, end; first < s->count; first = end) {
+        end = pick_rows(s, first);
+        if (!run_legs(s, first == 0))
+            return false;
+        read_logits(s, first, end);
+    }
+    return true;
 }
 
 bool tr_step(tr_call *call, tare_model *model, const tare_row *rows, size_t count) {
-    step s = {call, model, rows, count};
-    bool ok = reserve_slots(&s) && tr_turn_take(call, model, rows, count) && run_body(&s);
-    for (size_t next = 0; ok && next < count;)
-        ok = run_head(&s, &next);
+    step s = {call, model, rows, count, {count, 0}};
+    bool ok = reserve_slots(&s) && tr_turn_take(call, model, rows, count) && run_passes(&s);
     tr_turn_end(call, model);
     settle(&s, ok);
     return ok;

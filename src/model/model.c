@@ -123,6 +123,6 @@ bool tr_model_build(tr_model *model, tr_arena *arena, const tr_model_sources *fr
     model->architecture = found->name;
     model->layers = decoder.layers;
     model->trained_context_tokens = decoder.context_tokens;
-    model->program.logits = b.failed ? 0 : found->forward(&b, &decoder);
+    model->program.logits = b.failed ? 0 : tr_result(&b, found->forward(&b, &decoder));
     return tr_builder_finish(&b) || TR_FAIL_IN(err, "%s", weights->path);
 }

@@ -42,6 +42,7 @@ static tr_value add_value(tr_builder *b, uint32_t width) {
 /* A width of 0 means that the operation has no result. */
 static tr_value emit(tr_builder *b, tr_op op, uint32_t width) {
     tr_program *p = b->program;
+    op.layer = b->layer;
     op.out = width ? add_value(b, width) : 0;
     p->ops = grow(b, p->ops, &b->op_capacity, p->op_count + 1, sizeof op);
     if (b->failed)

@@ -28,8 +28,6 @@ typedef struct tr_naming {
     bool owns_prefix;
 } tr_naming;
 
-#define TR_NO_LAYER (-1)
-
 typedef struct tr_builder {
     tr_program *program;
     const tr_weights *weights;

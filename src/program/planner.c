@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "program/defer.h"
 
 #define VALUE_ALIGNMENT 64
 #define FOREVER SIZE_MAX
@@ -15,8 +16,17 @@ typedef struct planner {
 } planner;
 
 static uint64_t bytes_of(const tr_program *program, tr_value value) {
-    size_t items = tr_value_rows(program, value) * program->values[value].width;
-    return tr_round_up(items * sizeof(float), VALUE_ALIGNMENT);
+    return tr_round_up(tr_extent_bytes(program, tr_largest_extent(program), value),
+                       VALUE_ALIGNMENT);
+}
+
+/* Whatever carries out a deferred operation reads its inputs. */
+static void note_reads(planner *p, const tr_op *op, size_t until) {
+    for (int k = 0; k < TR_OP_INPUTS && op->in[k]; k++) {
+        p->last_use[op->in[k]] = TR_MAX(p->last_use[op->in[k]], until);
+        if (tr_deferred_op(p->program, op->in[k]))
+            note_reads(p, tr_deferred_op(p->program, op->in[k]), until);
+    }
 }
 
 static void find_last_uses(planner *p) {
@@ -24,8 +34,7 @@ static void find_last_uses(planner *p) {
     for (size_t i = 0; i < program->op_count; i++) {
         const tr_op *op = &program->ops[i];
         p->last_use[op->out] = i;
-        for (int k = 0; k < TR_OP_INPUTS; k++)
-            p->last_use[op->in[k]] = op->kind == TR_OP_PICK ? FOREVER : i; /* the head reruns */
+        note_reads(p, op, op->kind == TR_OP_PICK ? FOREVER : i); /* the head reruns */
     }
     for (size_t value = 1; value < program->value_count; value++)
         if (program->values[value].is_result)
@@ -69,8 +78,9 @@ bool tr_program_plan(tr_program *program, uint32_t max_rows, uint32_t max_head_r
             if (program->values[value].is_input)
                 place(&p, value);
         for (size_t i = 0; i < program->op_count; i++) {
-            if (program->ops[i].out)
-                place(&p, program->ops[i].out);
+            tr_value out = program->ops[i].out;
+            if (out && !program->values[out].deferred)
+                place(&p, out);
             retire(&p, i);
         }
     }

@@ -19,8 +19,11 @@ typedef struct tr_value_info {
     uint32_t width;
     uint32_t joined; /* how many rows of the stage make one of its own; mostly 1 */
     bool in_head;
-    bool is_input;   /* written before a run */
-    bool is_result;  /* read after it */
+    bool is_input;  /* written before a run */
+    bool is_result; /* read after it */
+    /* If it is never stored, one more than the index of its operation, which its only reader then
+     * carries out in passing. Otherwise 0. */
+    uint32_t deferred;
     uint64_t offset; /* in scratch; set by the planner */
 } tr_value_info;
 
@@ -54,6 +57,7 @@ typedef struct tr_row {
 #define TR_HEAD_ALIGNMENT 16 /* a cached head has room for a multiple of this many values */
 
 #define TR_MAX_HEAD_SIZE 512
+#define TR_MAX_INPUTS 64
 #define TR_MAX_EXPERTS 1024
 #define TR_MAX_EXPERTS_USED 64
 
@@ -74,6 +78,8 @@ typedef enum tr_op_kind {
     TR_OP_INTERPOLATE, /* places (y, x): weight 0 as a square grid of rows, sampled bilinearly */
     TR_OP_JOIN,        /* x: consecutive rows laid end to end */
     TR_OP_INJECT,      /* rows, x, deep embeddings: x, plus one part of those in each TR_ROW_DEEP */
+    TR_OP_SEND,        /* x: read after the run, for another device; no result */
+    TR_OP_RECEIVE,     /* a value from another device, written before the run */
     TR_OP_KIND_COUNT
 } tr_op_kind;
 
@@ -90,9 +96,11 @@ typedef struct tr_cache_types {
 } tr_cache_types;
 
 #define TR_OP_INPUTS 3
+#define TR_NO_LAYER (-1)
 
 typedef struct tr_op {
     tr_op_kind kind;
+    int32_t layer; /* or TR_NO_LAYER, before the first and after the last */
     tr_value in[TR_OP_INPUTS];
     tr_value out;
     tr_weight weights[3]; /* for experts, the first of a run each of gates, ups and downs */
@@ -160,10 +168,32 @@ static inline size_t tr_weight_row_bytes(const tr_weight_info *weight) {
     return tr_type_bytes(weight->type, weight->columns);
 }
 
+/* The rows of each stage, in one run. */
+typedef struct tr_extent {
+    size_t rows, head_rows;
+} tr_extent;
+
+static inline size_t tr_extent_rows(const tr_program *program, tr_extent extent, tr_value value) {
+    const tr_value_info *info = &program->values[value];
+    return (info->in_head ? extent.head_rows : extent.rows) / info->joined;
+}
+
+static inline size_t tr_extent_bytes(const tr_program *program, tr_extent extent, tr_value value) {
+    return tr_extent_rows(program, extent, value) * program->values[value].width * sizeof(float);
+}
+
+static inline tr_extent tr_largest_extent(const tr_program *program) {
+    return (tr_extent){program->max_rows, program->max_head_rows};
+}
+
 /* The most rows that a value can have. */
 static inline size_t tr_value_rows(const tr_program *program, tr_value value) {
-    const tr_value_info *info = &program->values[value];
-    return (info->in_head ? program->max_head_rows : program->max_rows) / info->joined;
+    return tr_extent_rows(program, tr_largest_extent(program), value);
+}
+
+/* The value whose rows an operation runs over. */
+static inline tr_value tr_op_subject(const tr_op *op) {
+    return op->out ? op->out : op->in[0];
 }
 
 #endif

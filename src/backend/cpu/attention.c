@@ -163,7 +163,7 @@ static void attend_bundle(void *context, size_t task, int thread) {
 }
 
 static size_t share_index(const attention *a, size_t head, size_t segment, size_t query) {
-    return (head * a->segments + segment) * a->m->run.rows * a->group + query;
+    return (head * a->segments + segment) * a->m->rows * a->group + query;
 }
 
 static void attend_split(void *context, size_t task, int thread) {
@@ -183,7 +183,7 @@ static void attend_split(void *context, size_t task, int thread) {
 static void merge_split(void *context, size_t head, int thread) {
     const attention *a = context;
     (void)thread;
-    for (size_t query = 0; query < a->m->run.rows * a->group; query++) {
+    for (size_t query = 0; query < a->m->rows * a->group; query++) {
         share total = {0, 0};
         for (size_t segment = 0; segment < a->segments; segment++) {
             size_t at = share_index(a, head, segment, query);
@@ -200,7 +200,7 @@ static size_t group_of(const tr_program *program, const tr_op *op) {
 static void make_bundles(attention *a) {
     size_t most = TR_MIN(MAX_QUERIES, MAX_QUERY_VALUES / a->padded);
     bundle *last = NULL;
-    for (size_t query = 0; query < a->m->run.rows * a->group; query++) {
+    for (size_t query = 0; query < a->m->rows * a->group; query++) {
         if (!last || last->count == most ||
             a->rows[query / a->group].cache != a->rows[last->first / a->group].cache) {
             last = &a->bundles[a->bundle_count++];
@@ -223,7 +223,7 @@ size_t tr_cpu_attention(tr_machine *m, const tr_op *op, const tr_op *end) {
     tr_carver carver = {m->work, 0};
     attention a = {m, op, tr_machine_row(m, op->in[0], 0), group_of(m->program, op),
                    .padded = tr_cache_padded_size(&op->cache)};
-    size_t queries = m->run.rows * a.group, heads = op->cache.heads;
+    size_t queries = m->rows * a.group, heads = op->cache.heads;
     a.bundles = tr_carve(&carver, queries, sizeof(bundle));
     make_bundles(&a);
 

@@ -80,7 +80,7 @@ static void store_head(void *context, size_t head, int thread) {
     const tr_machine *m = ((const storing *)context)->m;
     const tr_op *op = ((const storing *)context)->op;
     (void)thread;
-    for (size_t i = 0, at = head * op->cache.head_size; i < m->run.rows; i++) {
+    for (size_t i = 0, at = head * op->cache.head_size; i < m->rows; i++) {
         const tr_row *row = tr_machine_row(m, op->in[0], i);
         const float *keys = tr_machine_row(m, op->in[1], i),
                     *values = tr_machine_row(m, op->in[2], i);

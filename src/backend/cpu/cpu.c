@@ -7,17 +7,25 @@
 #include "base/error.h"
 #include "base/system.h"
 
-struct tr_device {
+typedef struct cpu {
+    tr_device device;
     tr_region memory;
     tr_pool *pool;
     int threads;
     tr_kernels kernels;
-};
+} cpu;
 
 typedef struct cache {
-    tr_region pages; /* first, as tr_handle_address promises */
+    tr_region pages; /* first, so that the kernels can take the handle for it */
     tr_region memory;
+    uint64_t page_bytes;
 } cache;
+
+/* The windows are the values themselves, so nothing is left to send or receive. */
+static size_t pass(tr_machine *m, const tr_op *op, const tr_op *end) {
+    (void)m, (void)op, (void)end;
+    return 1;
+}
 
 static const struct operation {
     tr_cpu_op_fn *run;
@@ -39,6 +47,8 @@ static const struct operation {
     [TR_OP_INTERPOLATE] = {tr_cpu_rowwise, NULL},
     [TR_OP_JOIN] = {tr_cpu_rowwise, NULL},
     [TR_OP_INJECT] = {tr_cpu_rowwise, NULL},
+    [TR_OP_SEND] = {pass, NULL},
+    [TR_OP_RECEIVE] = {pass, NULL},
 };
 
 /* Returns the size of a machine's memory, and if that is at `start`, points the machine into it. */
@@ -57,51 +67,57 @@ static size_t lay_out(tr_machine *m, uint8_t *start) {
     return carver.used;
 }
 
-static tr_footprint measure(const tr_account *account, const tr_device_options *options,
-                            const tr_program *program) {
+static tr_footprint measure(const tr_device *device, const tr_account *account,
+                            const tr_device_options *options, const tr_job *job) {
+    (void)device;
     tr_kernels kernels;
     tr_kernels_init(&kernels, options->cpu_kernels);
-    tr_machine machine = {.program = program, .kernels = &kernels, .threads = options->threads};
-    return (tr_footprint){.stacks.private_bytes = tr_region_cost(account, sizeof(tr_device)) +
+    tr_machine machine = {
+        .program = job->program, .kernels = &kernels, .threads = options->threads};
+    return (tr_footprint){.stacks.private_bytes = tr_region_cost(account, sizeof(cpu)) +
                                                   tr_pool_cost(account, options->threads),
                           .scratch.private_bytes =
                               tr_region_cost(account, lay_out(&machine, NULL))};
 }
 
-static tare_bytes measure_cache(const tr_account *account, uint64_t bytes) {
+static tare_bytes measure_cache(const tr_device *device, const tr_account *account,
+                                const tr_program *program, size_t slots) {
+    (void)device;
     return (tare_bytes){.private_bytes = tr_region_cost(account, sizeof(cache)) +
-                                         tr_region_cost(account, bytes)};
+                                         tr_region_cost(account, tr_cache_bytes(program, slots))};
 }
 
 static void close_device(tr_device *device) {
-    tr_pool_close(device->pool);
-    tr_region_close(&device->memory);
+    tr_pool_close(((cpu *)device)->pool);
+    tr_region_close(&((cpu *)device)->memory);
 }
 
-static tr_device *open_device(tr_account *account, const tr_device_options *options,
-                              tare_error *err) {
+static tr_device *open_device(tr_driver *driver, size_t index, tr_account *account,
+                              const tr_device_options *options, tare_error *err) {
+    (void)driver, (void)index;
     tr_region memory;
-    if (!tr_region_open(&memory, account, TARE_FOR_STACKS, sizeof(tr_device), sizeof(tr_device),
-                        err))
+    if (!tr_region_open(&memory, account, TARE_FOR_STACKS, sizeof(cpu), sizeof(cpu), err))
         return NULL;
-    tr_device *device = (tr_device *)memory.start;
-    device->memory = memory;
-    device->threads = options->threads;
-    tr_kernels_init(&device->kernels, options->cpu_kernels);
-    device->pool = tr_pool_open(account, options->threads, err);
-    if (device->pool)
-        return device;
-    close_device(device);
+    cpu *c = (cpu *)memory.start;
+    c->device.backend = tr_cpu_backend();
+    c->memory = memory;
+    c->threads = options->threads;
+    tr_kernels_init(&c->kernels, options->cpu_kernels);
+    c->pool = tr_pool_open(account, options->threads, err);
+    if (c->pool)
+        return &c->device;
+    close_device(&c->device);
     return NULL;
 }
 
-static tr_handle load(tr_device *device, tr_account *account, const tr_program *program,
-                      const tr_file *files, tr_signals *signals, tare_error *err) {
-    tr_machine machine = {.program = program,
-                          .files = files,
-                          .kernels = &device->kernels,
-                          .pool = device->pool,
-                          .threads = device->threads,
+static tr_handle load(tr_device *device, tr_account *account, const tr_job *job,
+                      tr_signals *signals, tare_error *err) {
+    const cpu *c = (cpu *)device;
+    tr_machine machine = {.program = job->program,
+                          .files = job->files,
+                          .kernels = &c->kernels,
+                          .pool = c->pool,
+                          .threads = c->threads,
                           .signals = signals};
     size_t bytes = lay_out(&machine, NULL);
     if (!tr_region_open(&machine.memory, account, TARE_FOR_SCRATCH, bytes, bytes, err))
@@ -116,21 +132,19 @@ static void unload(tr_device *device, tr_handle loaded) {
     tr_region_close(&((tr_machine *)tr_handle_address(loaded))->memory);
 }
 
-static void *input(tr_device *device, tr_handle loaded, tr_value value, size_t rows,
-                   tare_error *err) {
-    (void)device, (void)rows, (void)err;
+static void *input(tr_device *device, tr_handle loaded, tr_value value) {
+    (void)device;
     return tr_machine_row(tr_handle_address(loaded), value, 0);
 }
 
-static const void *output(tr_device *device, tr_handle loaded, tr_value value, size_t rows,
-                          tare_error *err) {
-    return input(device, loaded, value, rows, err);
+static const void *output(tr_device *device, tr_handle loaded, tr_value value) {
+    return input(device, loaded, value);
 }
 
 static bool run(tr_device *device, tr_handle loaded, const tr_run *request, tare_error *err) {
     (void)device;
     tr_machine *m = tr_handle_address(loaded);
-    m->run = *request;
+    m->ticket = request->ticket;
 
     /* The host may round another way, flush to zero or trap. The pool's threads do none of it. */
     fenv_t hosts;
@@ -141,7 +155,7 @@ static bool run(tr_device *device, tr_handle loaded, const tr_run *request, tare
     while (op < end && !tr_machine_cancelled(m)) {
         tr_op_kind kind = op->kind;
         uint64_t start_ns = request->timed ? tr_clock_ns() : 0;
-        m->run.rows = request->rows / (op->out ? m->program->values[op->out].joined : 1);
+        m->rows = tr_extent_rows(m->program, request->extent, tr_op_subject(op));
         op += operations[kind].run(m, op, end);
         if (request->timed)
             atomic_fetch_add(&m->signals->op_ns[kind], tr_clock_ns() - start_ns);
@@ -163,29 +177,33 @@ static void cache_close(tr_device *device, tr_handle handle) {
     tr_region_close(&c->memory);
 }
 
-static tr_handle cache_open(tr_device *device, tr_account *account, uint64_t capacity_bytes,
-                            tare_error *err) {
+static tr_handle cache_open(tr_device *device, tr_account *account, const tr_program *program,
+                            size_t slots, tare_error *err) {
     tr_region memory;
     if (!tr_region_open(&memory, account, TARE_FOR_CACHE, sizeof(cache), sizeof(cache), err))
         return 0;
     cache *c = (cache *)memory.start;
     c->memory = memory;
-    if (tr_region_open(&c->pages, account, TARE_FOR_CACHE, capacity_bytes, 0, err))
+    c->page_bytes = program->page_bytes;
+    if (tr_region_open(&c->pages, account, TARE_FOR_CACHE, tr_cache_bytes(program, slots), 0, err))
         return (uintptr_t)c;
     cache_close(device, (uintptr_t)c);
     return 0;
 }
 
-static bool cache_resize(tr_device *device, tr_handle handle, uint64_t bytes, tare_error *err) {
+static bool cache_resize(tr_device *device, tr_handle handle, size_t slots, tare_error *err) {
     (void)device;
-    return tr_region_resize(tr_handle_address(handle), bytes, err);
+    cache *c = tr_handle_address(handle);
+    return tr_region_resize(&c->pages, tr_divide_up(slots, TR_PAGE_SLOTS) * c->page_bytes, err);
 }
 
-static bool cache_copy(tr_device *device, tr_handle to, tr_handle from, uint64_t offset,
-                       uint64_t bytes, tare_error *err) {
+static bool cache_copy(tr_device *device, tr_handle to, tr_handle from, size_t page,
+                       size_t page_count, tare_error *err) {
     (void)device, (void)err;
-    const tr_region *target = tr_handle_address(to), *source = tr_handle_address(from);
-    memcpy(target->start + offset, source->start + offset, bytes);
+    const cache *target = tr_handle_address(to), *source = tr_handle_address(from);
+    size_t offset = page * source->page_bytes;
+    memcpy(target->pages.start + offset, source->pages.start + offset,
+           page_count * source->page_bytes);
     return true;
 }
 

@@ -50,7 +50,7 @@ size_t tr_cpu_experts_work(const tr_program *program, const tr_kernels *kernels,
 
 static void sort_visits(mixture *x) {
     const tr_choice *choices = tr_machine_row(x->m, x->op->in[1], 0);
-    uint32_t used = x->op->experts.used, total = (uint32_t)x->m->run.rows * used;
+    uint32_t used = x->op->experts.used, total = (uint32_t)x->m->rows * used;
     uint32_t places[TR_MAX_EXPERTS] = {0}; /* first counts, then where the next visit goes */
     for (uint32_t i = 0; i < total; i++)
         places[choices[i].expert]++;
@@ -98,7 +98,7 @@ static void down_task(void *context, size_t task, int thread) {
     const tr_machine *m = x->m;
     tr_bench *bench = tr_machine_thread_work(m, thread);
     tr_band band = band_of(x, x->downs, 0, task);
-    for (size_t row = 0; row < m->run.rows; row++)
+    for (size_t row = 0; row < m->rows; row++)
         memset((float *)tr_machine_row(m, x->op->out, row) + band.first_row, 0,
                band.rows * sizeof(float));
 
@@ -120,16 +120,16 @@ static void down_task(void *context, size_t task, int thread) {
 size_t tr_cpu_experts(tr_machine *m, const tr_op *op, const tr_op *end) {
     (void)end;
     tr_carver carver = {m->work, 0};
-    mixture x = carve(&carver, m->program, m->kernels, op, m->run.rows);
+    mixture x = carve(&carver, m->program, m->kernels, op, m->rows);
     x.m = m;
     sort_visits(&x);
 
-    tr_inputs_fill_pair(x.inputs, m, tr_machine_row(m, op->in[0], 0), m->run.rows);
+    tr_inputs_fill_pair(x.inputs, m, tr_machine_row(m, op->in[0], 0), m->rows);
     x.band_rows = tr_band_rows(m, x.party_count * x.gates->rows);
     x.bands = tr_divide_up(x.gates->rows, x.band_rows);
     tr_pool_run(m->pool, gated_task, &x, x.party_count * x.bands);
 
-    tr_inputs_fill(&x.hidden_inputs, m, x.hidden, m->run.rows * op->experts.used);
+    tr_inputs_fill(&x.hidden_inputs, m, x.hidden, m->rows * op->experts.used);
     x.band_rows = tr_band_rows(m, x.downs->rows);
     tr_pool_run(m->pool, down_task, &x, tr_divide_up(x.downs->rows, x.band_rows));
     return 1;

@@ -26,7 +26,7 @@ static const tr_weight_info *weight_of(const tr_program *program, const tr_op *o
 
 static group gather(const pass *p, size_t task, const tr_inputs *inputs, tr_bench *bench) {
     size_t first = task / p->bands * p->group_tokens;
-    group g = {first, TR_MIN(p->group_tokens, p->m->run.rows - first)};
+    group g = {first, TR_MIN(p->group_tokens, p->m->rows - first)};
     for (size_t i = 0; i < g.tokens; i++)
         bench->inputs[i] = tr_inputs_row(inputs, first + i);
     return g;
@@ -34,8 +34,8 @@ static group gather(const pass *p, size_t task, const tr_inputs *inputs, tr_benc
 
 static void run_pass(pass *p, size_t op_count, tr_task_fn *task) {
     const tr_machine *m = p->m;
-    size_t groups = tr_divide_up(m->run.rows, TR_JOB_TOKENS), total_rows = 0;
-    p->group_tokens = tr_divide_up(m->run.rows, groups);
+    size_t groups = tr_divide_up(m->rows, TR_JOB_TOKENS), total_rows = 0;
+    p->group_tokens = tr_divide_up(m->rows, groups);
     for (size_t i = 0; i < op_count; i++)
         total_rows += tr_machine_width(m, p->ops[i].out);
     p->band_rows = tr_band_rows(m, total_rows * groups);
@@ -100,8 +100,8 @@ size_t tr_cpu_linear_work(const tr_program *program, const tr_kernels *kernels, 
 size_t tr_cpu_linear(tr_machine *m, const tr_op *op, const tr_op *end) {
     pass p = {.m = m, .ops = op};
     tr_carver carver = {m->work, 0};
-    p.inputs[0] = tr_inputs_carve(&carver, m->kernels, weight_of(m->program, op, 0), m->run.rows);
-    tr_inputs_fill(&p.inputs[0], m, tr_machine_row(m, op->in[0], 0), m->run.rows);
+    p.inputs[0] = tr_inputs_carve(&carver, m->kernels, weight_of(m->program, op, 0), m->rows);
+    tr_inputs_fill(&p.inputs[0], m, tr_machine_row(m, op->in[0], 0), m->rows);
 
     size_t count = 1;
     while (count < MAX_FUSED && op + count < end && op[count].kind == TR_OP_LINEAR &&
@@ -145,8 +145,8 @@ size_t tr_cpu_gated(tr_machine *m, const tr_op *op, const tr_op *end) {
     pass p = {.m = m, .ops = op};
     tr_carver carver = {m->work, 0};
     tr_inputs_carve_pair(p.inputs, &carver, m->kernels, weight_of(m->program, op, 0),
-                         weight_of(m->program, op, 1), m->run.rows);
-    tr_inputs_fill_pair(p.inputs, m, tr_machine_row(m, op->in[0], 0), m->run.rows);
+                         weight_of(m->program, op, 1), m->rows);
+    tr_inputs_fill_pair(p.inputs, m, tr_machine_row(m, op->in[0], 0), m->rows);
     run_pass(&p, 1, gated_task);
     return 1;
 }

@@ -3,6 +3,7 @@
 #define TR_BACKEND_CPU_MACHINE_H
 
 #include "backend/backend.h"
+#include "backend/carver.h"
 #include "backend/cpu/kernels.h"
 #include "base/pool.h"
 
@@ -24,14 +25,14 @@ typedef struct tr_machine {
     tr_pool *pool;
     int threads;
     tr_signals *signals;
-    tr_run run; /* with the rows of the operation in hand */
+    uint64_t ticket;
+    size_t rows; /* of the operation in hand */
 } tr_machine;
 
 /* Tasks test this, and skip their work once it is true. Later steps of the same operation must then
  * stay in bounds whatever the earlier ones left. */
 static inline bool tr_machine_cancelled(const tr_machine *m) {
-    return atomic_load_explicit(&m->signals->cancelled_ticket, memory_order_relaxed) ==
-           m->run.ticket;
+    return atomic_load_explicit(&m->signals->cancelled_ticket, memory_order_relaxed) == m->ticket;
 }
 
 static inline size_t tr_machine_width(const tr_machine *m, tr_value value) {
@@ -49,24 +50,6 @@ static inline const uint8_t *tr_machine_weights(const tr_machine *m, const tr_we
 
 static inline void *tr_machine_thread_work(const tr_machine *m, int thread) {
     return m->thread_work + (size_t)thread * TR_THREAD_WORK_BYTES;
-}
-
-/* On the CPU, a handle is an address. A cache's is that of its tr_region. */
-static inline void *tr_handle_address(tr_handle handle) {
-    return (void *)(uintptr_t)handle; /* NOLINT(performance-no-int-to-ptr) */
-}
-
-/* Hands out consecutive pieces of an operation's temporary memory. With no `start` it only adds up
- * their sizes, so that one function serves the plan and the run. */
-typedef struct tr_carver {
-    uint8_t *start;
-    size_t used;
-} tr_carver;
-
-static inline void *tr_carve(tr_carver *carver, size_t count, size_t size) {
-    void *piece = carver->start ? carver->start + carver->used : NULL;
-    carver->used += tr_round_up(count * size, 64);
-    return piece;
 }
 
 /* Runs the operation, and any after it, before `end`, that it can take in the same pass. Returns

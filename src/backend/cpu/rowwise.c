@@ -192,7 +192,7 @@ static void run_rows(void *context, size_t task, int thread) {
                                                         [TR_OP_INTERPOLATE] = interpolate};
     const pass *p = context;
     (void)thread;
-    size_t end = TR_MIN((task + 1) * p->task_rows, p->m->run.rows);
+    size_t end = TR_MIN((task + 1) * p->task_rows, p->m->rows);
     for (size_t row = task * p->task_rows; row < end && !tr_machine_cancelled(p->m); row++)
         functions[p->op->kind](p->m, p->op, row, tr_machine_row(p->m, p->op->out, row));
 }
@@ -201,6 +201,6 @@ size_t tr_cpu_rowwise(tr_machine *m, const tr_op *op, const tr_op *end) {
     (void)end;
     size_t task_rows = tr_divide_up(TR_TASK_VALUES, tr_machine_width(m, op->out));
     pass p = {m, op, TR_MIN(task_rows, 64)};
-    tr_pool_run(m->pool, run_rows, &p, tr_divide_up(m->run.rows, p.task_rows));
+    tr_pool_run(m->pool, run_rows, &p, tr_divide_up(m->rows, p.task_rows));
     return 1;
 }

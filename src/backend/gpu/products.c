@@ -1,0 +1,286 @@
+/* Products with weights: linear layers, gated ones and experts.
+ *
+ * A few rows take the matrix-vector kernel, and more take a tiled one. Inputs are first prepared in
+ * the form that the kernel wants, unless they have it already. */
+#include "backend/gpu/machine.h"
+
+#define FEW_ROWS 8
+#define MATVEC_TOKENS 4
+
+typedef struct product {
+    const tr_op *op;
+    int index, matrices; /* of its weights. Two are a gate and an up, of one type. */
+    tr_value x_value;    /* 0 for temporary data */
+    tr_span x, out, other;
+    uint32_t x_rows, flags;
+    bool is_few;
+
+    tr_span visits;     /* with experts: the choices if few, and otherwise each expert's list */
+    const bool *wanted; /* by expert; or NULL */
+} product;
+
+static const tr_weight_info *weight_of(const tr_gpu_machine *m, const tr_op *op, int index) {
+    return &m->program->weights[op->weights[index]];
+}
+
+static bool is_product(const tr_op *op) {
+    return op->kind == TR_OP_LINEAR || op->kind == TR_OP_GATED || op->kind == TR_OP_EXPERTS;
+}
+
+/* Experts are few while each has about two visitors. */
+static bool is_few(const tr_op *op, size_t rows) {
+    return rows <= FEW_ROWS ||
+           (op->kind == TR_OP_EXPERTS && rows * op->experts.used <= 2 * (size_t)op->experts.count);
+}
+
+/* ---- Inputs ---- */
+
+/* Rounding inputs to 16 bits is far less than quantised weights' own error. Float weights have
+ * none, so theirs are split in two. */
+static int form_for(const tr_gpu *gpu, tr_type type, bool few) {
+    bool is_quantised = tr_type_info_of(type)->block_weights > 1;
+    if (!few && gpu->paths & TARE_PATH_COOPERATIVE_MATRIX && type != TR_F32)
+        return is_quantised ? TR_AS_HALVES : TR_AS_SPLIT;
+    return is_quantised && gpu->paths & TARE_PATH_INTEGER_DOT ? TR_AS_BYTES : TR_AS_FLOATS;
+}
+
+static uint32_t groups_of(const tr_weight_info *weight) {
+    return (uint32_t)tr_divide_up(weight->columns, TR_GROUP);
+}
+
+static uint64_t prepared_bytes(const tr_weight_info *weight, int form, size_t rows) {
+    uint64_t groups = groups_of(weight);
+    uint64_t quads = form == TR_AS_FLOATS  ? (weight->columns % TR_GROUP ? 8 * groups : 0)
+                     : form == TR_AS_BYTES ? 3 * groups
+                                           : (4 * groups + 1) * (form == TR_AS_SPLIT ? 2 : 1);
+    return rows * quads * 16;
+}
+
+static tr_span prepare(tr_gpu_machine *m, const product *p, int form) {
+    const tr_weight_info *weight = weight_of(m, p->op, p->index);
+    tr_span prepared = {&m->prepared, 0, prepared_bytes(weight, form, p->x_rows), false};
+    if (!prepared.bytes)
+        return p->x;
+    if (!p->x_value || p->x_value != m->prepared_value || form != m->prepared_as)
+        tr_reel_launch(&m->reel, &(tr_launch){{.kernel = TR_KERNEL_prepare},
+                                              {p->x_rows, 1, 1},
+                                              {(uint32_t)form, weight->columns},
+                                              .operands = {tr_written(prepared), p->x}});
+    m->prepared_value = p->x_value;
+    m->prepared_as = form;
+    return prepared;
+}
+
+tr_span tr_gpu_offer_bytes(tr_gpu_machine *m, const tr_op *op) {
+    const tr_op *next = op + 1;
+    uint32_t rows = tr_gpu_rows(m, op->out);
+    if (next == m->program->ops + m->shape.end_op || !is_product(next) || next->in[0] != op->out ||
+        form_for(m->gpu, weight_of(m, next, 0)->type, is_few(next, rows)) != TR_AS_BYTES)
+        return (tr_span){0};
+    m->prepared_value = op->out;
+    m->prepared_as = TR_AS_BYTES;
+    return (tr_span){&m->prepared, 0, prepared_bytes(weight_of(m, next, 0), TR_AS_BYTES, rows),
+                     true};
+}
+
+/* ---- One product ---- */
+
+/* Chooses the kernel, and gives the rows and tokens of a workgroup. */
+static tr_variant choose_kernel(const tr_gpu *gpu, const product *p, tr_type type, int form,
+                                size_t tile[2]) {
+    if (p->is_few) {
+        tile[0] = TR_MATVEC_ROWS / (size_t)p->matrices;
+        tile[1] = p->flags & TR_OF_EXPERTS || p->x_rows == 1 ? 1 : MATVEC_TOKENS;
+        return (tr_variant){form == TR_AS_BYTES ? TR_KERNEL_matvec_bytes : TR_KERNEL_matvec_floats,
+                            {type, (uint32_t)tile[1], (uint32_t)p->matrices}};
+    }
+    if (form == TR_AS_FLOATS || form == TR_AS_BYTES) {
+        tile[0] = tile[1] = TR_MATMUL_TILE;
+        return (tr_variant){form == TR_AS_BYTES ? TR_KERNEL_matmul_bytes : TR_KERNEL_matmul_floats,
+                            {type}};
+    }
+    tile[0] = (size_t)TR_COOPERATIVE_ROWS * gpu->matrix_rows;
+    tile[1] = (size_t)TR_COOPERATIVE_TOKENS * gpu->matrix_tokens / (form == TR_AS_SPLIT ? 2 : 1);
+    return (tr_variant){TR_KERNEL_matmul_cooperative, {type}};
+}
+
+static void multiply(tr_gpu_machine *m, const product *p) {
+    const tr_op *op = p->op;
+    const tr_weight_info *weight = weight_of(m, op, p->index);
+    const tr_home *home = tr_home_of(&m->weights, op, p->index);
+    int form = form_for(m->gpu, weight->type, p->is_few);
+    bool of_experts = p->flags & TR_OF_EXPERTS;
+    size_t tile[2], rows = tr_gpu_rows(m, op->out), used = of_experts ? op->experts.used : 1;
+    size_t tokens = p->is_few ? rows * used : rows;
+    tr_variant variant = choose_kernel(m->gpu, p, weight->type, form, tile);
+    tr_span x = prepare(m, p, form);
+    tr_span bias = p->flags & TR_WITH_BIAS ? tr_vector_of(&m->weights, op, 1) : (tr_span){0};
+
+    for (tr_piece piece = {0};
+         tr_next_piece(&m->weights, &m->reel, op, p->index, p->matrices, p->wanted, &piece);) {
+        size_t first_row = of_experts ? 0 : piece.first * home->unit_rows;
+        size_t piece_rows = TR_MIN(piece.count * home->unit_rows, weight->rows - first_row);
+        size_t experts = of_experts ? piece.count : 1, visitors = rows * used;
+        if (of_experts) { /* it reads only those that are visited, and nothing writes them */
+            piece.spans[0].bytes = TR_MIN(experts, visitors) * home->unit_bytes;
+            piece.spans[1].bytes = piece.spans[1].buffer ? piece.spans[0].bytes : 0;
+            visitors = TR_MIN(visitors, rows * experts) + (p->is_few ? 0 : experts * tile[1] / 2);
+        }
+        tr_reel_launch(
+            &m->reel,
+            &(tr_launch){variant,
+                         {tr_divide_up(piece_rows, tile[0]), tr_divide_up(tokens, tile[1]),
+                          p->is_few ? 1 : experts},
+                         {p->flags | (form == TR_AS_SPLIT ? TR_SPLIT_INPUT : 0), groups_of(weight),
+                          (uint32_t)home->row_bytes, (uint32_t)first_row, (uint32_t)piece_rows,
+                          weight->rows, (uint32_t)tokens, (uint32_t)used, (uint32_t)piece.first,
+                          (uint32_t)experts, (uint32_t)home->unit_bytes},
+                         {tr_written(p->out), piece.spans[0], piece.spans[1],
+                          tr_table_for(m->gpu, weight->type), x, p->other, bias, p->visits},
+                         .multiplies =
+                             visitors * piece_rows * weight->columns * (size_t)p->matrices});
+    }
+}
+
+static product product_of(const tr_gpu_machine *m, const tr_op *op, tr_value out) {
+    uint32_t rows = tr_gpu_rows(m, op->in[0]);
+    return (product){op,
+                     0,
+                     1,
+                     op->in[0],
+                     tr_gpu_span(m, op->in[0]),
+                     tr_gpu_span(m, out),
+                     .x_rows = rows,
+                     .is_few = is_few(op, rows)};
+}
+
+/* A tile has no room for a second matrix, so there the up multiplies what the gate left. */
+static void multiply_gated(tr_gpu_machine *m, product p) {
+    if (p.is_few && weight_of(m, p.op, 0)->type == weight_of(m, p.op, 1)->type) {
+        p.matrices = 2;
+        multiply(m, &p);
+        return;
+    }
+    product gate = p;
+    gate.flags |= TR_WITH_SILU;
+    multiply(m, &gate);
+    p.index = 1;
+    p.flags |= TR_TIMES_OTHER;
+    p.other = p.out;
+    multiply(m, &p);
+}
+
+/* ---- Dense layers ---- */
+
+/* `plus` may be 0. */
+static void linear(tr_gpu_machine *m, const tr_op *op, tr_value out, tr_value plus) {
+    product p = product_of(m, op, out);
+    p.other = tr_gpu_span(m, plus);
+    p.flags = (op->weights[1] ? TR_WITH_BIAS : 0) | (plus ? TR_PLUS_OTHER : 0) |
+              (op->activation == TR_GELU ? TR_WITH_GELU : 0) |
+              (op->activation == TR_GELU_TANH ? TR_WITH_GELU_TANH : 0);
+    multiply(m, &p);
+}
+
+void tr_gpu_linear(tr_gpu_machine *m, const tr_op *op) {
+    linear(m, op, op->out, 0);
+}
+
+void tr_gpu_gated(tr_gpu_machine *m, const tr_op *op) {
+    multiply_gated(m, product_of(m, op, op->out));
+}
+
+/* ---- Experts ---- */
+
+typedef struct mixture {
+    tr_span lists;         /* for each expert, its count and then its visits */
+    tr_span hidden, downs; /* by visit */
+    uint64_t bytes;
+} mixture;
+
+static mixture carve(const tr_gpu_machine *m, const tr_op *op, size_t rows) {
+    tr_carver carver = {0};
+    uint64_t visit_floats = rows * op->experts.used * sizeof(float);
+    mixture x;
+    x.lists = tr_gpu_carve(m, &carver, op->experts.count * (rows + 1) * sizeof(uint32_t));
+    x.hidden = tr_gpu_carve(m, &carver, visit_floats * weight_of(m, op, 0)->rows);
+    x.downs = tr_gpu_carve(m, &carver, visit_floats * weight_of(m, op, 2)->rows);
+    x.bytes = carver.used;
+    return x;
+}
+
+/* Waiting for the router costs far less than streaming experts that nobody chose. */
+static const bool *find_wanted(tr_gpu_machine *m, const tr_op *op, bool wanted[TR_MAX_EXPERTS]) {
+    tr_span choices = tr_gpu_span(m, op->in[1]);
+    size_t count = choices.bytes / sizeof(tr_choice);
+    bool streams = false;
+    for (int i = 0; i < 3; i++)
+        streams = streams || tr_home_of(&m->weights, op, i)->residence == TR_STREAMED;
+    if (!streams || count > 2 * (size_t)op->experts.count)
+        return NULL;
+    tr_reel_copy(&m->reel, (tr_span){&m->windows, m->choices_window, choices.bytes, true}, choices);
+    const tr_choice *chosen = (const tr_choice *)(m->windows.host + m->choices_window);
+    for (size_t i = 0, known = tr_reel_drain(&m->reel) ? count : 0; i < known; i++)
+        wanted[chosen[i].expert % TR_MAX_EXPERTS] = true;
+    return wanted;
+}
+
+static void experts(tr_gpu_machine *m, const tr_op *op, tr_value out, tr_value plus) {
+    bool wanted[TR_MAX_EXPERTS] = {false};
+    product p = product_of(m, op, out);
+    uint32_t rows = p.x_rows, used = op->experts.used, width = tr_gpu_width(m, out);
+    mixture x = carve(m, op, rows);
+    tr_span choices = tr_gpu_span(m, op->in[1]);
+    p.flags = TR_OF_EXPERTS;
+    p.wanted = find_wanted(m, op, wanted);
+    p.visits = p.is_few ? choices : x.lists;
+    if (!p.is_few)
+        tr_reel_launch(&m->reel, &(tr_launch){{.kernel = TR_KERNEL_sort},
+                                              {op->experts.count, 1, 1},
+                                              {rows, used},
+                                              .operands = {tr_written(x.lists), choices}});
+    p.out = x.hidden;
+    multiply_gated(m, p);
+
+    p.index = 2;
+    p.flags |= TR_INPUT_BY_VISIT;
+    p.x_value = 0;
+    p.x = x.hidden;
+    p.x_rows = rows * used;
+    p.out = x.downs;
+    multiply(m, &p);
+    tr_reel_launch(&m->reel, &(tr_launch){{.kernel = TR_KERNEL_elementwise},
+                                          {tr_divide_up(width, TR_EACH_WIDTH), rows, 1},
+                                          {plus ? TR_PLUS_OTHER : 0, TR_EACH_MIX, width, used},
+                                          .operands = {tr_written(tr_gpu_span(m, out)), x.downs,
+                                                       tr_gpu_span(m, plus), choices}});
+}
+
+void tr_gpu_experts(tr_gpu_machine *m, const tr_op *op) {
+    experts(m, op, op->out, 0);
+}
+
+void tr_gpu_add(tr_gpu_machine *m, const tr_op *op) {
+    const tr_op *deferred = tr_deferred_op(m->program, op->in[1]);
+    if (deferred)
+        (deferred->kind == TR_OP_LINEAR ? linear : experts)(m, deferred, op->out, op->in[0]);
+    else
+        tr_gpu_elementwise(m, op);
+}
+
+tr_gpu_needs tr_gpu_product_needs(const tr_gpu_machine *m, const tr_op *op) {
+    tr_gpu_needs needs = {0, 0};
+    if (!is_product(op))
+        return needs;
+    size_t rows = tr_value_rows(m->program, op->out);
+    int matrices = op->kind == TR_OP_LINEAR ? 1 : op->kind == TR_OP_GATED ? 2 : 3;
+    for (int i = 0; i < 2 * matrices; i++) {
+        const tr_weight_info *weight = weight_of(m, op, i / 2);
+        uint64_t bytes = prepared_bytes(weight, form_for(m->gpu, weight->type, i % 2),
+                                        i / 2 == 2 ? rows * op->experts.used : rows);
+        needs.prepared_bytes = TR_MAX(needs.prepared_bytes, bytes);
+    }
+    if (op->kind == TR_OP_EXPERTS)
+        needs.work_bytes = carve(m, op, rows).bytes;
+    return needs;
+}

@@ -1,0 +1,77 @@
+/* The small operations, in which each row of the result needs only one row of the inputs. */
+#include "backend/gpu/machine.h"
+
+void tr_gpu_elementwise(tr_gpu_machine *m, const tr_op *op) {
+    uint32_t width = tr_gpu_width(m, op->out), mode = TR_EACH_COPY, flags = 0;
+    tr_value x = op->in[0], other = 0, guide = 0;
+    if (op->kind == TR_OP_ADD) {
+        other = op->in[1];
+        flags = TR_PLUS_OTHER;
+    } else if (op->kind != TR_OP_JOIN) {
+        mode = op->kind == TR_OP_PICK ? TR_EACH_PICK : TR_EACH_INJECT;
+        guide = op->in[0];
+        x = op->in[1];
+        other = op->in[2];
+    }
+    tr_reel_launch(&m->reel,
+                   &(tr_launch){{.kernel = TR_KERNEL_elementwise},
+                                {tr_divide_up(width, TR_EACH_WIDTH), tr_gpu_rows(m, op->out), 1},
+                                {flags, mode, width, tr_gpu_width(m, other), op->part * width},
+                                .operands = {tr_written(tr_gpu_span(m, op->out)), tr_gpu_span(m, x),
+                                             tr_gpu_span(m, other), tr_gpu_span(m, guide)}});
+}
+
+void tr_gpu_lookup(tr_gpu_machine *m, const tr_op *op) {
+    const tr_weight_info *table = &m->program->weights[op->weights[0]];
+    const tr_home *home = tr_home_of(&m->weights, op, 0);
+    uint32_t side = op->kind == TR_OP_INTERPOLATE ? op->grid_side : 0;
+    size_t rows = tr_gpu_rows(m, op->out), groups = tr_divide_up(table->columns, TR_GROUP);
+    for (tr_piece piece = {0}; tr_next_piece(&m->weights, &m->reel, op, 0, 1, NULL, &piece);) {
+        piece.spans[0].bytes = 0; /* it reads little of them, which nothing writes */
+        tr_reel_launch(
+            &m->reel,
+            &(tr_launch){{TR_KERNEL_lookup, {table->type}},
+                         {tr_divide_up(groups, TR_LOOKUP_GROUPS), rows, 1},
+                         {table->columns, (uint32_t)home->row_bytes,
+                          (uint32_t)(piece.first * home->unit_rows),
+                          (uint32_t)(piece.count * home->unit_rows), side},
+                         .operands = {tr_written(tr_gpu_span(m, op->out)), piece.spans[0],
+                                      tr_table_for(m->gpu, table->type), tr_gpu_span(m, op->in[0]),
+                                      tr_gpu_span(m, op->in[1])}});
+    }
+}
+
+void tr_gpu_norm(tr_gpu_machine *m, const tr_op *op) {
+    uint32_t size = m->program->weights[op->weights[0]].columns, width = tr_gpu_width(m, op->out);
+    tr_span bytes = size == width ? tr_gpu_offer_bytes(m, op) : (tr_span){0};
+    uint32_t flags = (op->kind == TR_OP_LAYER_NORM ? TR_CENTRED : 0) |
+                     (op->weights[1] ? TR_WITH_BIAS : 0) | (bytes.buffer ? TR_ALSO_AS_BYTES : 0);
+    tr_reel_launch(&m->reel, &(tr_launch){{.kernel = TR_KERNEL_norm},
+                                          {(size_t)tr_gpu_rows(m, op->out) * (width / size), 1, 1},
+                                          {flags, size, tr_bits_of(op->epsilon)},
+                                          .operands = {tr_written(tr_gpu_span(m, op->out)),
+                                                       tr_gpu_span(m, op->in[0]),
+                                                       tr_vector_of(&m->weights, op, 0),
+                                                       tr_vector_of(&m->weights, op, 1), bytes}});
+}
+
+void tr_gpu_angles(tr_gpu_machine *m, const tr_op *op) {
+    tr_reel_launch(
+        &m->reel,
+        &(tr_launch){{.kernel = TR_KERNEL_angles},
+                     {tr_gpu_rows(m, op->out), 1, 1},
+                     {tr_gpu_width(m, op->out) / 2, tr_bits_of(op->angles.magnitude)},
+                     .operands = {tr_written(tr_gpu_span(m, op->out)), tr_gpu_span(m, op->in[0]),
+                                  tr_vector_of(&m->weights, op, 0)}});
+}
+
+void tr_gpu_route(tr_gpu_machine *m, const tr_op *op) {
+    size_t rows = tr_gpu_rows(m, op->out), count = op->experts.count;
+    tr_reel_launch(&m->reel,
+                   &(tr_launch){{.kernel = TR_KERNEL_route},
+                                {rows, 1, 1},
+                                {op->experts.normalise ? TR_NORMALISED : 0, op->experts.count,
+                                 op->experts.used},
+                                {tr_written(tr_gpu_span(m, op->out)), tr_gpu_span(m, op->in[0])},
+                                .multiplies = 4 * rows * count * count});
+}

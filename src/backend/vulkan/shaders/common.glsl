@@ -1,0 +1,74 @@
+/* What every kernel starts with. Memory is reached by address, so there are no descriptors.
+ *
+ * A kernel's arguments are a tr_arguments: the origin, its numbers, and from OPERANDS on its
+ * addresses. Constants 0 to 4 describe the device, and those from 8 on are the variant's. */
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
+
+#include "backend/gpu/kernels.h"
+
+#define ARGUMENTS layout(push_constant, std430) uniform Arguments
+#define OPERANDS layout(offset = 64)
+#define PLACE (gl_WorkGroupID + origin)
+#define THREAD gl_LocalInvocationIndex
+#define HAS(flag) ((flags & (flag)) != 0)
+#define UNROLLED [[unroll]]
+
+#define ARRAY(name, type, alignment)                                                               \
+    layout(buffer_reference, std430, buffer_reference_align = alignment) buffer name {             \
+        type at[];                                                                                 \
+    }
+
+/* A tr_row. */
+struct Row {
+    uvec2 cache;
+    uint slot, seen;
+    int token;
+    int position[3];
+};
+
+ARRAY(Shorts, uint16_t, 2);
+ARRAY(Words, uint, 4);
+ARRAY(Floats, float, 4);
+ARRAY(Pairs, uvec2, 8);
+ARRAY(Quads, uvec4, 16);
+ARRAY(Vectors, vec4, 16);
+ARRAY(Rows, Row, 8);
+
+/* GGUF's numbers, as in tr_type. */
+const uint F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q2_K = 10, Q3_K = 11,
+           Q4_K = 12, Q5_K = 13, Q6_K = 14, IQ2_XXS = 16, IQ2_XS = 17, IQ3_XXS = 18, IQ1_S = 19,
+           IQ4_NL = 20, IQ3_S = 21, IQ2_S = 22, IQ4_XS = 23, IQ1_M = 29, BF16 = 30, MXFP4 = 39;
+
+const uint PAGE_SLOTS = 64;
+const int ROW_DEEP = -2;
+const float LEAST = -3e38; /* drivers need not honour infinities */
+
+uint divide_up(uint value, uint unit) {
+    return (value + unit - 1) / unit;
+}
+
+vec4 floats_of_bytes(uint word) {
+    return vec4(ivec4(word << 24, word << 16, word << 8, word) >> 24);
+}
+
+vec4 floats_of_halves(uvec2 halves) {
+    return vec4(unpackHalf2x16(halves.x), unpackHalf2x16(halves.y));
+}
+
+/* Rounded to nearest first, as packing may truncate. */
+uvec2 halves_of(vec4 values) {
+    uvec4 bits = floatBitsToUint(values);
+    uvec4 rounded = (bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffu;
+    values = uintBitsToFloat(mix(bits, rounded, lessThan(bits & 0x7fffffff, uvec4(0x7f800000))));
+    return uvec2(packHalf2x16(values.xy), packHalf2x16(values.zw));
+}
+
+/* As bits, so that a NaN is the largest of all and reaches the result. */
+uint largest_magnitude(uint so_far, vec4 values) {
+    uvec4 bits = floatBitsToUint(values) & 0x7fffffff;
+    return max(max(so_far, max(bits.x, bits.y)), max(bits.z, bits.w));
+}
