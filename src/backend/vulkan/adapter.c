@@ -117,7 +117,7 @@ static bool has_fast_matrices(const survey *s) {
 static bool could_run_matrices(const survey *s) {
     return tr_spirv_of(TR_KERNEL_matmul_cooperative).bytes &&
            has_extension(s, TR_COOPERATIVE_EXTENSION) && has_fast_matrices(s) &&
-           s->features12.shaderFloat16 && s->features12.vulkanMemoryModel &&
+           s->features12.shaderFloat16 && s->features12.vulkanMemoryModel && s->features12.vulkanMemoryModelDeviceScope &&
            s->features13.subgroupSizeControl && s->features13.computeFullSubgroups &&
            s->properties13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT &&
            s->properties11.subgroupSize * TR_COOPERATIVE_SUBGROUPS <= LEAST_WORKGROUP;

@@ -26,6 +26,7 @@ static void ask_for_features(request *r, const tr_vulkan *v) {
     bool has_dot = v->gpu.paths & TARE_PATH_INTEGER_DOT;
     r->features11.storageBuffer16BitAccess = r->features12.bufferDeviceAddress = true;
     r->features12.shaderFloat16 = r->features12.vulkanMemoryModel = has_matrices;
+    r->features12.vulkanMemoryModelDeviceScope = has_matrices; /* which atomics then need */
     r->features13.subgroupSizeControl = r->features13.computeFullSubgroups = has_matrices;
     r->features13.shaderIntegerDotProduct = has_dot;
     TR_CHAIN(&r->info, r->features11, PHYSICAL_DEVICE_VULKAN_1_1_FEATURES);

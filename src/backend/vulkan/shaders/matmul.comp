@@ -55,7 +55,10 @@ shared vec4 row_values[8][PADDED], token_values[8][PADDED];
 void load_step(uint index, uint x_row) {
     UNROLLED for (uint i = 0; i < 8; i += 4)
         token_values[i + PART][LOADED] = Vectors(x).at[(x_row * groups + index) * 8 + i + PART];
-    if (THREAD < TILE) {
+    if (IS_FLOAT) {
+        eight_at(weights, row_start(PLACE.z, PLACE.x * TILE + LOADED), 4 * index + PART,
+                 row_values[2 * PART][LOADED], row_values[2 * PART + 1][LOADED]);
+    } else if (THREAD < TILE) {
         vec4 w[8];
         floats_at(weights, row_start(PLACE.z, PLACE.x * TILE + THREAD), index, table, w);
         UNROLLED for (uint i = 0; i < 8; i++)

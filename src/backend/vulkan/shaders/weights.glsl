@@ -243,21 +243,30 @@ vec4 floats_of_sixteens(uvec2 words) {
     return uintBitsToFloat(words.xxyy << uvec4(16, 0, 16, 0) & 0xffff0000);
 }
 
-void floats_at(Words w, uint row_at, uint index, Words table, out vec4 values[8]) {
+/* Values 4i to 4i + 3 of a group. */
+vec4 four_of(Group g, uint i) {
+    return g.scales[i / 4] * floats_of_bytes(i < 4 ? g.low[i % 4] : g.high[i % 4]) - g.offsets[i / 4];
+}
+
+/* Values 8 * index on, of a row of floats. */
+void eight_at(Words w, uint row_at, uint index, out vec4 first, out vec4 second) {
     if (TYPE == F32) {
-        UNROLLED for (int i = 0; i < 8; i++)
-            values[i] = Vectors(w).at[row_at / 16 + index * 8 + i];
-    } else if (IS_FLOAT) {
-        UNROLLED for (int i = 0; i < 4; i++) {
-            uvec4 quad = Quads(w).at[row_at / 16 + index * 4 + i];
-            values[2 * i] = floats_of_sixteens(quad.xy);
-            values[2 * i + 1] = floats_of_sixteens(quad.zw);
-        }
+        first = Vectors(w).at[row_at / 16 + 2 * index];
+        second = Vectors(w).at[row_at / 16 + 2 * index + 1];
+    } else {
+        uvec4 quad = Quads(w).at[row_at / 16 + index];
+        first = floats_of_sixteens(quad.xy);
+        second = floats_of_sixteens(quad.zw);
+    }
+}
+
+void floats_at(Words w, uint row_at, uint index, Words table, out vec4 values[8]) {
+    if (IS_FLOAT) {
+        UNROLLED for (uint i = 0; i < 4; i++)
+            eight_at(w, row_at, 4 * index + i, values[2 * i], values[2 * i + 1]);
     } else {
         Group g = group_at(w, row_at, index, table);
-        UNROLLED for (int i = 0; i < 4; i++) {
-            values[i] = g.scales.x * floats_of_bytes(g.low[i]) - g.offsets.x;
-            values[4 + i] = g.scales.y * floats_of_bytes(g.high[i]) - g.offsets.y;
-        }
+        UNROLLED for (uint i = 0; i < 8; i++)
+            values[i] = four_of(g, i);
     }
 }
