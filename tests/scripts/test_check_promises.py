@@ -22,6 +22,7 @@ double tr_parse(const char *text) { return strtod(text, 0); }
     "src/base/base.h": "",
     "src/base/os/handle.h": "",
     "src/backend/backend.h": '#include "base/base.h"\n',
+    "src/backend/vulkan/api.h": "#include <vulkan/vulkan_core.h>\n",
     "src/model/model.h": "#include <string.h>\n",
     ENGINE: """#include "tare.h"
 #include "backend/backend.h"
@@ -90,6 +91,13 @@ def test_an_honest_library_passes(tmp_path):
         ("src/base/low.h", '#include "../model/model.h"', "base may not use model"),
         ("apps/cli/main.c", '#include "model/model.h"', "apps may not use model"),
         ("examples/chat.c", '#include "base/base.h"', "examples may not use base"),
+        ("src/backend/gpu/gpu.h", "#include <vulkan/vulkan_core.h>", "may know of Vulkan"),
+        ("src/backend/vulkan/api.h", "#include <dlfcn.h>", "only src/base may call the system"),
+        (
+            ENGINE,
+            "void vkQueueWaitIdle(void);\nvoid tr_wait(void) { vkQueueWaitIdle(); }",
+            "loader",
+        ),
         ("src/misc/misc.h", "", "src/misc: has no place"),
     ],
 )
