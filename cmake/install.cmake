@@ -22,6 +22,10 @@ file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
 list(JOIN TARE_TEXT_STATIC_LDFLAGS " " pc_private_libraries)
 if(NOT WIN32)
     string(APPEND pc_private_libraries " -lm -pthread")
+    # Before glibc 2.34, dlopen was in a library of its own.
+    foreach(library ${CMAKE_DL_LIBS})
+        string(APPEND pc_private_libraries " -l${library}")
+    endforeach()
 endif()
 configure_file(cmake/install/tare.pc.in tare.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/tare.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
