@@ -21,8 +21,19 @@ PYTHON := .venv/bin/python
 MODELS := build/models/.complete
 MEMORY_SANITIZERS := address,undefined
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
+# Past a few, each further worker costs more in loading torch than it saves.
+PYTEST := $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 6 --dist worksteal
 # These add minutes under the thread sanitizer, and other tests cover what their threads do.
-SLOW_WITHOUT_RACES := backend_kernels|engine_vision_memory
+SLOW_WITHOUT_RACES := backend_kernels|backend_suite_.*|engine_failed_allocations|engine_vision_memory
+# This reads thousands of tokens to reach the code that its neighbour has just been through.
+SLOW_WITH_NOTHING_NEW := test_the_context_grows_less_where_memory_is_short
+# Naming the files spares pytest from loading torch to look through the others.
+MARKED_SANITIZED = $(shell grep -rl --include='test_*.py' --exclude-dir=apps mark.sanitized tests)
+
+# The tests' build uses the newer shader compiler, if scripts/setup could install it. The sanitizers'
+# builds keep the system's, so that both are tried.
+NEWER_VULKAN = $(if $(wildcard .vulkan/bin/glslc),-DTARE_GLSLC="$$PWD/.vulkan/bin/glslc" \
+	-DTARE_VULKAN_INCLUDE="$$PWD/.vulkan/include")
 
 # $(call build,FOLDER,OPTIONS)
 define build
@@ -30,8 +41,11 @@ cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
 MAKEFLAGS=--no-print-directory cmake --build $(1) --parallel $(JOBS)
 endef
 
-.PHONY: all demo test test-full install lint sanitize clean test-tools test-build
+.PHONY: all demo test test-full install lint sanitize clean
+.PHONY: test-packages test-python test-programs test-build
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 
 all:
 	@scripts/setup build
@@ -42,11 +56,11 @@ demo: all
 
 test: test-build
 	$(CTEST) build
-	$(PYTHON) -m pytest -m "not full"
+	$(PYTEST) -m "not full"
 
 test-full: test-build
 	TARE_TEST_FULL=1 $(CTEST) build
-	TARE_TEST_FULL=1 $(PYTHON) -m pytest
+	TARE_TEST_FULL=1 $(PYTEST)
 
 install: all
 	case $$TARE_PREFIX in "~"/*) TARE_PREFIX=$$HOME$${TARE_PREFIX#?};; esac; \
@@ -57,23 +71,31 @@ lint:
 	cmake -S . -B build --log-level=WARNING -DTARE_BUILD_TESTS=ON $(CMAKE_FLAGS)
 	JOBS=$(JOBS) scripts/lint build
 
-sanitize: $(MODELS)
+sanitize: test-packages $(MODELS)
 	$(call build,build-asan,-DTARE_BUILD_TESTS=ON -DTARE_SANITIZE=$(MEMORY_SANITIZERS))
 	$(CTEST) build-asan
-	TARE_BUILD=build-asan $(PYTHON) -m pytest -m "not full" tests/apps
-	$(call build,build-tsan,-DTARE_BUILD_TESTS=ON -DTARE_SANITIZE=thread)
+	TARE_BUILD=build-asan $(PYTEST) -m "sanitized and not full" -k "not $(SLOW_WITH_NOTHING_NEW)" \
+		tests/apps $(MARKED_SANITIZED)
+	$(call build,build-tsan,-DTARE_BUILD_TESTS=ON -DTARE_BUILD_APPS=OFF -DTARE_SANITIZE=thread)
 	$(CTEST) build-tsan --exclude-regex "$(SLOW_WITHOUT_RACES)"
 
 clean:
 	rm -rf build build-*/ .mypy_cache .pytest_cache .ruff_cache
 
-test-tools:
-	@scripts/setup test
+# Installing Python's packages is mostly waiting, so the compiler works meanwhile.
+test-build: test-packages
+	@$(MAKE) --no-print-directory --jobs 2 SIDE_BY_SIDE=1 test-programs $(MODELS)
 
-test-build: $(MODELS)
-	$(call build,build,-DTARE_BUILD_TESTS=ON)
+test-packages:
+	@scripts/setup test system
 
-$(MODELS): scripts/make-model $(wildcard scripts/*/*.py) requirements-dev.txt | test-tools
+test-python:
+	@scripts/setup test python
+
+test-programs:
+	$(call build,build,-DTARE_BUILD_TESTS=ON $(NEWER_VULKAN))
+
+$(MODELS): scripts/make-model $(wildcard scripts/model_maker/*.py) requirements-dev.txt | test-python
 	rm -f $@
 	$(PYTHON) scripts/make-model tiny $(@D)
 	touch $@

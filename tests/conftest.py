@@ -16,6 +16,13 @@ os.environ["TARE_DEVICE"] = "cpu"
 os.environ["VK_DRIVER_FILES"] = os.environ["VK_ICD_FILENAMES"] = "/no/driver.json"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(ROOT / "tests" / "apps"):
+            item.add_marker("sanitized")
+
+
 @pytest.fixture(scope="session")
 def build_dir():
     return Path(os.environ.get("TARE_BUILD", ROOT / "build")).resolve()

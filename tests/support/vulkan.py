@@ -43,6 +43,7 @@ class Driver:
             "VK_LOADER_LAYERS_DISABLE": "~implicit~",
             "MESA_SHADER_CACHE_DIR": str(CACHE / self.name),
             "XDG_CACHE_HOME": str(CACHE / self.name),  # the layer notes the shaders that passed
+            "LSAN_OPTIONS": "detect_leaks=0",  # Debian's layer leaks, and so does conda's LLVM
         }
         if self.name == "conda":
             variables["LD_LIBRARY_PATH"] = str(self.prefix / "lib")

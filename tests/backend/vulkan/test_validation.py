@@ -11,7 +11,6 @@ def misuse(build_dir, driver):
     def run(fault, **options):
         command = [build_dir / "tests" / "backend_vulkan_misuse", fault]
         environment = driver.environment(**options)
-        environment["ASAN_OPTIONS"] = "detect_leaks=0"
         return subprocess.run(command, env=environment, capture_output=True, timeout=60, check=True)
 
     return run
@@ -30,6 +29,7 @@ def test_a_planted_violation_is_heard(misuse, fault, complaint):
         assert_silent(misuse(fault))
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("vector_width", [128, 512])
 def test_a_lawful_program_is_silent_at_the_subgroup_size_asked_for(misuse, vector_width):
     result = misuse("none", vector_width=vector_width)
