@@ -63,12 +63,17 @@ static inline recipe seeing(int which) {
 }
 
 static inline tare_plan plan_of(rig *r, recipe from) {
-    tare_runtime_options runtime_options = runtime_options_of(&from);
     tare_model_options options = model_options_of(&from);
     tare_plan plan = TARE_PLAN_INIT;
-    r->runtime = tare_runtime_open(&runtime_options, &r->err);
+    assert_ok(r, rig_open_runtime(r, from));
     assert_ok(r, tare_model_plan(r->runtime, from.path, &options, &plan, &r->err));
     rig_close(r);
+    return plan;
+}
+
+static inline tare_plan plan_in_use(rig *r) {
+    tare_plan plan = TARE_PLAN_INIT;
+    assert_ok(r, tare_model_get_plan(r->model, &plan, &r->err));
     return plan;
 }
 

@@ -40,6 +40,11 @@ static void null_handles_are_refused(void **state) {
     REFUSED(tare_chat(NULL, &hello, 1, NULL, NULL, err));
     REFUSED(tare_complete(NULL, &token, 1, NULL, NULL, err));
     REFUSED(tare_chat_tokenize(NULL, &hello, 1, NULL, NULL, 0, &count, err));
+    REFUSED(tare_backend_load(NULL, "cpu", NULL, err));
+    REFUSED(tare_backend_unload(NULL, "cpu", err));
+    REFUSED(tare_runtime_device(NULL, 0, &(tare_device)TARE_DEVICE_INIT, err));
+    REFUSED(tare_model_sleep(NULL, err));
+    REFUSED(tare_model_get_plan(NULL, &plan, err));
     REFUSED(tare_template_render(NULL, "", "{}", digest_text, r, err));
     finish(r);
 }
@@ -55,6 +60,8 @@ static void calls_that_cannot_fail_accept_null(void **state) {
     assert_null(tare_model_get_info(NULL));
     assert_null(tare_runtime_cpu_kernels(NULL));
     assert_false(tare_token_is_end(NULL, 0));
+    assert_false(tare_model_is_asleep(NULL));
+    assert_int_equal(tare_model_traffic(NULL).submissions, 0);
     assert_int_equal(tare_runtime_threads(NULL), 0);
     assert_int_equal(tare_session_length(NULL), 0);
     assert_int_equal(tare_session_capacity(NULL), 0);
@@ -88,6 +95,10 @@ static void null_data_is_refused(void **state) {
     REFUSED(tare_chat_tokenize(r->model, &hello, 1, NULL, NULL, 0, NULL, err));
     REFUSED(tare_template_render(r->runtime, NULL, "{}", digest_text, r, err));
     REFUSED(tare_template_render(r->runtime, "a", "{}", NULL, r, err));
+    REFUSED(tare_backend_load(r->runtime, NULL, NULL, err));
+    REFUSED(tare_backend_unload(r->runtime, NULL, err));
+    REFUSED(tare_runtime_device(r->runtime, 0, NULL, err));
+    REFUSED(tare_model_get_plan(r->model, NULL, err));
     assert_int_equal(tare_step(r->model, NULL, 1, NULL), TARE_ERROR_ARGUMENT);
     assert_null(tare_model_load(r->runtime, MODEL("absent"), NULL, NULL));
     finish(r);
@@ -119,6 +130,8 @@ static void structs_that_skipped_their_initialiser_are_refused(void **state) {
     BAD_CHAT(TARE_ERROR_ARGUMENT, o.sampling = &(tare_sampling){0});
     BAD_RUNTIME(o.size = SIZE_MAX);
     REFUSED(tare_model_plan(r->runtime, SMALLEST_MODEL, NULL, &(tare_plan){0}, &r->err));
+    REFUSED(tare_model_get_plan(r->model, &(tare_plan){0}, &r->err));
+    REFUSED(tare_runtime_device(r->runtime, 0, &(tare_device){0}, &r->err));
     REFUSED(tare_chat(r->session, &hello, 1, NULL, &(tare_result){0}, &r->err));
     finish(r);
 }
@@ -135,6 +148,10 @@ static void options_out_of_range_are_refused(void **state) {
     BAD_MODEL(o.batch_rows = -1);
     BAD_MODEL(o.sessions = -1);
     BAD_MODEL(o.logit_rows = -1);
+    BAD_MODEL(o.gpu_layers = -2);
+    BAD_MODEL(o.cpu_expert_layers = -2);
+    BAD_MODEL(o.device = "abacus");
+    BAD_MODEL(o.device = "");
     BAD_SESSION(o.context_tokens = -1);
     BAD_SAMPLING(o.temperature = NAN);
     BAD_SAMPLING(o.top_p = 2);
@@ -148,6 +165,41 @@ static void options_out_of_range_are_refused(void **state) {
     BAD_CHAT(TARE_ERROR_FORMAT, o.tools_json = "[{");
     BAD_CHAT(TARE_ERROR_TEMPLATE, o.chat_template = "{% if %}");
     BAD_CHAT(TARE_ERROR_TEMPLATE, o.chat_template = "{{ raise_exception('no') }}");
+    finish(r);
+}
+
+static void unknown_back_ends_libraries_and_devices_are_refused(void **state) {
+    rig *r = begin(state);
+    tare_error *err = &r->err;
+    static char long_path[8192];
+    memset(long_path, 'a', sizeof long_path - 1);
+    REFUSED(tare_backend_load(r->runtime, "abacus", NULL, err));
+    REFUSED(tare_backend_unload(r->runtime, "abacus", err));
+    REFUSED(tare_backend_load(r->runtime, "vulkan", "", err));
+    REFUSED(tare_backend_load(r->runtime, "vulkan", long_path, err));
+    REFUSED_AS(TARE_ERROR_BUSY, tare_backend_unload(r->runtime, "cpu", err));
+    REFUSED_AS(TARE_ERROR_LIMIT,
+               tare_runtime_device(r->runtime, 1, &(tare_device)TARE_DEVICE_INIT, err));
+    REFUSED_AS(TARE_ERROR_LIMIT,
+               tare_runtime_device(r->runtime, SIZE_MAX, &(tare_device)TARE_DEVICE_INIT, err));
+    assert_null(tare_backend_name(SIZE_MAX));
+    assert_null(tare_gpu_path_name((tare_gpu_path)0));
+    assert_null(tare_gpu_path_name(TARE_PATH_SUBGROUPS | TARE_PATH_IMPORT));
+    finish(r);
+}
+
+/* A caller that was built before GPUs passes structs that end where they then did. */
+static void shorter_structs_are_neither_read_nor_written_past_their_end(void **state) {
+    rig *r = begin(state);
+    tare_model_options options = TARE_MODEL_OPTIONS_INIT;
+    options.size = offsetof(tare_model_options, device);
+    options.device = "abacus";
+    options.vocabulary_only = true;
+    tare_plan plan = {offsetof(tare_plan, device), .device = "untouched"};
+    assert_ok(r, tare_model_plan(r->runtime, SMALLEST_MODEL, &options, &plan, &r->err));
+    assert_ok(r, tare_model_get_plan(r->model, &plan, &r->err));
+    assert_int_equal(plan.batch_rows, 8);
+    assert_string_equal(plan.device, "untouched");
     finish(r);
 }
 
@@ -189,7 +241,8 @@ static void tokens_outside_the_vocabulary_are_refused(void **state) {
 static void wrong_rows_and_foreign_sessions_are_refused(void **state) {
     rig *r = begin(state);
     tare_error *err = &r->err;
-    tare_model *other = tare_model_load(r->runtime, SMALLEST_MODEL, NULL, err);
+    tare_model_options options = model_options_of(&r->recipe);
+    tare_model *other = tare_model_load(r->runtime, SMALLEST_MODEL, &options, err);
     tare_session *foreign = tare_session_open(other, NULL, err);
     assert_non_null(foreign);
     tare_row rows[9];
@@ -252,6 +305,8 @@ int main(void) {
         TEST(null_data_is_refused),
         TEST(structs_that_skipped_their_initialiser_are_refused),
         TEST(options_out_of_range_are_refused),
+        TEST(unknown_back_ends_libraries_and_devices_are_refused),
+        TEST(shorter_structs_are_neither_read_nor_written_past_their_end),
         TEST(absurd_sizes_are_refused),
         TEST(tokens_outside_the_vocabulary_are_refused),
         TEST(wrong_rows_and_foreign_sessions_are_refused),

@@ -1,7 +1,6 @@
 /* Zero at close, by the system's own figures. */
-#include "base/system.h"
-#include "base/thread.h"
 #include "engine/pictures.h"
+#include "engine/usage.h"
 
 #define ALLOWED_GROWTH_BYTES (256 * TR_KIB)
 
@@ -11,14 +10,6 @@ enum { MEMORY = 1, THREADS = 2, DESCRIPTORS = 4, MAPPINGS = 8 };
 #define WATCHED (SANITIZED ? THREADS | DESCRIPTORS : MEMORY | THREADS | DESCRIPTORS | MAPPINGS)
 
 typedef void cycle_fn(rig *r, int number);
-
-/* Waits a little, because the system may list a thread for a moment after its join. */
-static tr_process_usage usage_with_threads(uint64_t threads) {
-    uint64_t give_up = tr_clock_ns() + 500000000;
-    while (tr_process_usage_now().threads > threads && tr_clock_ns() < give_up)
-        tr_thread_yield();
-    return tr_process_usage_now();
-}
 
 /* Says what grew. The first cycle is left out: in it the C library sets itself up. */
 static int growth_over(rig *r, cycle_fn *cycle, int count) {
@@ -125,9 +116,7 @@ static void reload_in_one_runtime(rig *r, int number) {
     (void)number;
     tare_model_close(r->model);
     uint64_t idle_bytes = tare_runtime_memory(r->runtime).total.private_bytes;
-    r->model = tare_model_load(r->runtime, SMALLEST_MODEL, NULL, &r->err);
-    assert_non_null(r->model);
-    r->session = open_session(r, 0);
+    assert_ok(r, rig_load(r));
     digest_of(r, job_named("chat"));
     tare_model_close(r->model);
     r->model = NULL;
@@ -144,6 +133,17 @@ static void a_runtime_without_a_model_keeps_no_thread_or_file(void **state) {
     tr_process_usage idle = usage_with_threads(before.threads);
     assert_int_equal(idle.threads, before.threads);
     assert_int_equal(idle.descriptors, before.descriptors);
+}
+
+static void chat_and_sleep(rig *r, int number) {
+    (void)number;
+    digest_of(r, job_named("chat"));
+    assert_ok(r, tare_model_sleep(r->model, &r->err));
+}
+
+static void a_thousand_sleeps_leave_nothing(void **state) {
+    open_and_generate(*state);
+    assert_int_equal(growth_over(*state, chat_and_sleep, SANITIZED ? 10 : 1000), 0);
 }
 
 static tare_runtime *forgotten_runtimes[5];
@@ -182,6 +182,7 @@ int main(void) {
         TEST(cycles_of_every_way_to_see_leave_nothing),
         TEST(failed_loads_leave_nothing),
         TEST(a_runtime_without_a_model_keeps_no_thread_or_file),
+        TEST(a_thousand_sleeps_leave_nothing),
         TEST(the_check_sees_a_forgotten_close),
         TEST(the_check_sees_512_bytes_lost_in_each_cycle),
     };

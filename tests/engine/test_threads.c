@@ -293,10 +293,11 @@ static void a_session_in_use_is_busy_and_its_neighbour_is_not(void **state) {
 
 static void call_back_in(rig *r) {
     assert_fails(r, tare_session_trim(r->session, 0, &r->err), TARE_ERROR_BUSY);
+    assert_fails(r, tare_model_sleep(r->model, &r->err), TARE_ERROR_BUSY);
     rig inner = *r;
     inner.session = open_session(r, 0);
     for (size_t i = 0; i < job_count; i++)
-        if (!jobs[i].is_slow && can_run(r, &jobs[i]))
+        if (!jobs[i].is_slow && !jobs[i].sleeps && can_run(r, &jobs[i]))
             digest_of(&inner, &jobs[i]);
     cancel(r);
 }
@@ -313,8 +314,9 @@ static void *run_all_jobs(void *argument) {
     rig *r = argument;
     r->digest = 0;
     r->session = tare_session_open(r->model, NULL, &r->err);
-    for (size_t i = 0; r->session && i < job_count && jobs[i].run(r) == TARE_OK; i++) {
-    }
+    for (size_t i = 0; r->session && i < job_count; i++)
+        if (!jobs[i].sleeps && jobs[i].run(r) != TARE_OK)
+            break;
     tare_session_close(r->session);
     return NULL;
 }

@@ -13,7 +13,13 @@ tare_runtime_options runtime_options_of(const recipe *from) {
     options.memory_limit_bytes = from->memory_limit_bytes;
     options.allocator = from->allocator;
     options.cpu_kernels = from->cpu_kernels;
+    options.submission_multiplies = from->submission_multiplies;
+    options.gpu_paths_off = from->gpu_paths_off;
     return options;
+}
+
+static int32_t layers_option(int32_t layers) {
+    return layers == 0 ? -1 : layers == NO_LAYERS ? 0 : layers;
 }
 
 tare_model_options model_options_of(const recipe *from) {
@@ -29,17 +35,34 @@ tare_model_options model_options_of(const recipe *from) {
     options.image_min_tokens = from->image_min_tokens;
     options.image_max_tokens = from->image_max_tokens;
     options.planned_image = from->planned_image;
+    options.device = !from->device ? "cpu" : from->device[0] ? from->device : NULL;
+    options.device_budget_bytes = from->device_budget_bytes;
+    options.gpu_layers = layers_option(from->gpu_layers);
+    options.cpu_expert_layers = layers_option(from->cpu_expert_layers);
+    options.stream_weights = from->stream_weights;
+    options.encoder_on_cpu = from->encoder_on_cpu;
     return options;
 }
 
-tare_status rig_open(rig *r, recipe from) {
-    tare_runtime_options runtime_options = runtime_options_of(&from);
-    tare_model_options model_options = model_options_of(&from);
+tare_status rig_open_runtime(rig *r, recipe from) {
+    tare_runtime_options options = runtime_options_of(&from);
     *r = (rig){.recipe = from};
-    r->runtime = tare_runtime_open(&runtime_options, &r->err);
-    r->model = r->runtime ? tare_model_load(r->runtime, from.path, &model_options, &r->err) : NULL;
+    r->runtime = tare_runtime_open(&options, &r->err);
+    if (!r->runtime || !from.vulkan_library)
+        return r->err.status;
+    return tare_backend_load(r->runtime, "vulkan", from.vulkan_library, &r->err);
+}
+
+tare_status rig_load(rig *r) {
+    tare_model_options options = model_options_of(&r->recipe);
+    r->model = tare_model_load(r->runtime, r->recipe.path, &options, &r->err);
     r->session = r->model ? tare_session_open(r->model, NULL, &r->err) : NULL;
     return r->session ? TARE_OK : r->err.status;
+}
+
+tare_status rig_open(rig *r, recipe from) {
+    tare_status status = rig_open_runtime(r, from);
+    return status == TARE_OK ? rig_load(r) : status;
 }
 
 void rig_close(rig *r) {
@@ -124,6 +147,11 @@ static tare_status chat(rig *r) {
     const tare_message question = {.role = "user", .text = "Why is the sky blue?"};
     tare_chat_options options = answer_options(r, 4);
     return tare_chat(r->session, &question, 1, &options, NULL, &r->err);
+}
+
+static tare_status sleep_and_chat(rig *r) {
+    tare_status status = tare_model_sleep(r->model, &r->err);
+    return status == TARE_OK ? chat(r) : status;
 }
 
 static tare_status chat_with_tools(rig *r) {
@@ -251,6 +279,11 @@ static tare_status caption(rig *r) {
     return ask_about(r, a.images, 1);
 }
 
+static tare_status sleep_and_caption(rig *r) {
+    tare_status status = tare_model_sleep(r->model, &r->err);
+    return status == TARE_OK ? caption(r) : status;
+}
+
 static tare_status caption_two_images(rig *r) {
     album a;
     fill_album(&a);
@@ -314,10 +347,12 @@ const job jobs[] = {
     {"chat_tokenize", chat_tokenize, .reads_weights = false},
     {"sample", sample, .reads_weights = false},
     {"chat", chat, .reads_weights = true},
+    {"sleep_and_chat", sleep_and_chat, .reads_weights = true, .sleeps = true},
     {"chat_with_tools", chat_with_tools, .reads_weights = true},
     {"complete", complete, .reads_weights = true},
     {"step_copy_and_trim", step_copy_and_trim, .reads_weights = true},
     {"caption", caption, .reads_weights = true, .sees = true},
+    {"sleep_and_caption", sleep_and_caption, .reads_weights = true, .sees = true, .sleeps = true},
     {"caption_two_images", caption_two_images, .reads_weights = true, .sees = true},
     {"caption_video", caption_video, .reads_weights = true, .sees = true},
     {"prefill_a_later_turn", prefill_a_later_turn, .reads_weights = true, .sees = true},

@@ -17,7 +17,17 @@ typedef struct recipe {
     const tare_image *planned_image;
     tare_cache_type key_cache, value_cache;
     bool copy_weights;
+
+    const char *device;         /* NULL: the CPU */
+    const char *vulkan_library; /* loaded as the runtime opens */
+    uint64_t device_budget_bytes, submission_multiplies, gpu_paths_off;
+    int32_t gpu_layers, cpu_expert_layers;
+    bool stream_weights, encoder_on_cpu;
 } recipe;
+
+/* For a recipe, in which zero is taken. */
+#define BEST_DEVICE ""
+#define NO_LAYERS (-1)
 
 /* A runtime with a model and a session. */
 typedef struct rig {
@@ -32,7 +42,9 @@ typedef struct rig {
 tare_runtime_options runtime_options_of(const recipe *from);
 tare_model_options model_options_of(const recipe *from);
 
-/* Close it whether or not it opened. */
+/* Close it whether or not it opened. The first stops before the model, and the second goes on. */
+tare_status rig_open_runtime(rig *r, recipe from);
+tare_status rig_load(rig *r);
 tare_status rig_open(rig *r, recipe from);
 void rig_close(rig *r);
 
@@ -53,6 +65,7 @@ typedef struct job {
     bool opens_path;    /* and so depends on how the model is stored */
     bool is_slow;       /* it fills a stretch of time, so tests that repeat jobs leave it out */
     bool sees;          /* and so needs a vision encoder */
+    bool sleeps;        /* and so needs the model to itself */
 } job;
 
 extern const job jobs[];

@@ -11,7 +11,7 @@
 #include <vulkan/vulkan_core.h>
 
 #include "backend/vulkan/standin/controls.h"
-#include "backend/vulkan/usage.h"
+#include "engine/usage.h"
 
 #define MAX_PIPELINES 256
 #define MAX_EXTENSIONS 512

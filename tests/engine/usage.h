@@ -1,6 +1,6 @@
-/* The system's figures for this process, printed alike by the programs that are compared. */
-#ifndef TESTS_BACKEND_VULKAN_USAGE_H
-#define TESTS_BACKEND_VULKAN_USAGE_H
+/* The system's figures for this process. */
+#ifndef TESTS_ENGINE_USAGE_H
+#define TESTS_ENGINE_USAGE_H
 
 #include <stdio.h>
 
@@ -9,7 +9,7 @@
 
 /* Waits a little, because the system may list a thread for a moment after its join. */
 static inline tr_process_usage usage_with_threads(uint64_t threads) {
-    uint64_t give_up = tr_clock_ns() + 200000000;
+    uint64_t give_up = tr_clock_ns() + 500000000;
     while (tr_process_usage_now().threads > threads && tr_clock_ns() < give_up)
         tr_thread_yield();
     return tr_process_usage_now();
