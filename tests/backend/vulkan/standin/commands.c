@@ -111,6 +111,8 @@ static void unwind(recorder *r, VkCommandBuffer commands) {
 
 static void add(VkCommandBuffer commands, command c) {
     recorder *r = recorder_of(commands);
+    if (settings.drop_barriers && r->waiting && r->waiting->type != c.type)
+        unwind(r, commands);
     c.earlier = r->waiting;
     r->waiting = copy_of(&c, sizeof c);
     if (!settings.reverse)

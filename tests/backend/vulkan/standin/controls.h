@@ -30,7 +30,8 @@
  * What a GPU may do and lavapipe does not. Validation cannot see through device addresses, so these
  * turn a missing barrier, wait or initial value into a wrong answer.
  *   reverse          the dispatches and copies between two barriers run last to first
- *   drop_barriers    as if there were none, to show that `reverse` can fail
+ *   drop_barriers    as if there were none, to show that `reverse` can fail; copies keep their
+ *                    places among the dispatches, which would otherwise read wild addresses
  *   late             a submission runs only when something waits for it
  *   poison           new memory is full of NaN
  *

@@ -16,7 +16,7 @@ static uint32_t broken_capability(void) {
         const char *name;
         uint32_t number; /* in SPIR-V */
     } capabilities[] = {
-        {"anything", 1}, {"subgroups", 61}, {"integer_dot", 6019}, {"matrices", 6022}};
+        {"anything", 1}, {"subgroups", 63}, {"integer_dot", 6019}, {"matrices", 6022}};
     for (size_t i = 0; i < COUNT(capabilities); i++)
         if (strcmp(settings.broken, capabilities[i].name) == 0)
             return capabilities[i].number;
@@ -29,6 +29,17 @@ static bool declares(const shader *s, uint32_t capability) {
         if (s->code[at + 1] == capability)
             return true;
     return false;
+}
+
+/* One shader serves with subgroups and without, and its first constant says which. */
+static bool turns_subgroups_off(const VkSpecializationInfo *constants) {
+    return constants && constants->dataSize && *(const uint32_t *)constants->pData == 0;
+}
+
+static bool is_to_break(const VkPipelineShaderStageCreateInfo *stage, const shader *s) {
+    return settings.broken[0] && declares(s, broken_capability()) &&
+           !(item_is(settings.broken, "subgroups") &&
+             turns_subgroups_off(stage->pSpecializationInfo));
 }
 
 bool is_broken(VkPipeline pipeline) {
@@ -106,7 +117,7 @@ VkResult vkCreateComputePipelines(VkDevice device, VkPipelineCache cache, uint32
     for (uint32_t i = 0; i < count && out[i]; i++) {
         const shader *s = object_find(KIND_VkShaderModule, infos[i].stage.module);
         bool *broken = object_add(KIND_VkPipeline, out[i], device, sizeof *broken);
-        *broken = settings.broken[0] && declares(s, broken_capability());
+        *broken = is_to_break(&infos[i].stage, s);
         if (settings.dump[0])
             dump(&infos[i], s);
     }
