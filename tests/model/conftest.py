@@ -5,14 +5,16 @@ import shutil
 
 import pytest
 from gguf import GGMLQuantizationType as Type
+from gguf import GGUFReader, dequantize
 from model_maker import catalogue, mixes
 from model_maker.folder import write_folder
 from model_maker.gguf_file import write_gguf
 from model_maker.values import random_floats
 from model_maker.vocabulary import make_vocabulary
-from support import vision_models
+from support import oracle, vision_models
 from support.vision_models import AWKWARD_VISION
 from support.vision_oracle import Judge
+from tokenizers import Tokenizer
 
 
 @pytest.fixture
@@ -32,6 +34,32 @@ def make_folder(tmp_path):
         return tmp_path / "made"
 
     return make
+
+
+@pytest.fixture
+def dequantised(make_folder):
+    """Gives transformers a model with the weights that a GGUF file's blocks stand for."""
+
+    def load(shape, path):
+        stored = {tensor.name: tensor for tensor in GGUFReader(path).tensors}
+
+        def values_of(tensor):
+            return dequantize(stored[tensor.name].data, stored[tensor.name].tensor_type)
+
+        return oracle.load(make_folder(shape, values_of))
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def real_answer(real_model):
+    text = (
+        "<|im_start|>user\nWhy is the sky blue?<|im_end|>\n<|im_start|>assistant\n"
+        "Air scatters short waves of light far more than long ones, so blue reaches us from all "
+        "over the sky."
+    )
+    tokens = Tokenizer.from_file(str(real_model / "tokenizer.json")).encode(text).ids
+    return oracle.expect(oracle.load(real_model), tokens)
 
 
 @pytest.fixture

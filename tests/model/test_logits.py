@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from gguf import GGML_QUANT_SIZES, GGUFReader, dequantize
+from gguf import GGML_QUANT_SIZES, dequantize
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType as Value
 from model_maker import mixes
@@ -15,7 +15,6 @@ from model_maker.catalogue import TINY, TINY_QUANTISED
 from model_maker.values import encode, random_floats
 from support import oracle
 from support.gguf_files import rewrite
-from tokenizers import Tokenizer
 
 SHORT, LONG = 70, 530  # a long run passes 256 tokens, and the 512 that fit one step
 QUANTISED = (
@@ -155,13 +154,8 @@ def test_split_gguf_gives_the_logits_of_the_whole(library, models, tmp_path, arc
     np.testing.assert_array_equal(library.logits(first, tokens), library.logits(whole, tokens))
 
 
-def check_quantised(library, make_folder, shape, path, int8_block):
-    stored = {tensor.name: tensor for tensor in GGUFReader(path).tensors}
-
-    def dequantised(tensor):
-        return dequantize(stored[tensor.name].data, stored[tensor.name].tensor_type)
-
-    model = oracle.load(make_folder(shape, dequantised))
+def check_quantised(library, dequantised, shape, path, int8_block):
+    model = dequantised(shape, path)
     expected = oracle.expect_of_random_tokens(model, 37, int8_block)
     for step_rows, kernels in ((None, None), (1, None), (None, "portable")):
         expected.assert_met_by(library.logits(path, expected.tokens, step_rows, kernels))
@@ -172,22 +166,22 @@ def check_quantised(library, make_folder, shape, path, int8_block):
 
 
 @pytest.mark.parametrize("name", QUANTISED.split())
-def test_quantised_type_agrees_with_its_dequantised_weights(library, make_folder, make_gguf, name):
+def test_quantised_type_agrees_with_its_dequantised_weights(library, dequantised, make_gguf, name):
     shape, _ = TINY_QUANTISED["tiny-mixed"]
     path = make_gguf(shape, mixes.only(Type[name]))
-    check_quantised(library, make_folder, shape, path, GGML_QUANT_SIZES[Type[name]][0])
+    check_quantised(library, dequantised, shape, path, GGML_QUANT_SIZES[Type[name]][0])
 
 
 @pytest.mark.parametrize("name", TINY_QUANTISED)
-def test_mix_of_types_agrees_with_its_dequantised_weights(library, make_folder, models, name):
-    check_quantised(library, make_folder, TINY_QUANTISED[name][0], models / f"{name}.gguf", 256)
+def test_mix_of_types_agrees_with_its_dequantised_weights(library, dequantised, models, name):
+    check_quantised(library, dequantised, TINY_QUANTISED[name][0], models / f"{name}.gguf", 256)
 
 
-def test_matrices_that_share_an_input_may_differ_in_type(library, make_folder, make_gguf):
+def test_matrices_that_share_an_input_may_differ_in_type(library, dequantised, make_gguf):
     shape = replace(TINY_QUANTISED["tiny-mixed"][0], architecture="qwen2", head_size=64)
     types = {"attn_q": Type.Q5_0, "attn_k": Type.F16, "ffn_gate": Type.Q8_0, "ffn_down": Type.Q5_1}
     path = make_gguf(shape, lambda _, tensor: types.get(tensor.role, Type.Q4_K))
-    check_quantised(library, make_folder, shape, path, 256)
+    check_quantised(library, dequantised, shape, path, 256)
 
 
 MISTAKES = {
@@ -207,13 +201,6 @@ def test_tolerance_catches_a_small_mistake(library, models, tmp_path, mistake):
     expected.assert_missed_by(library.logits(wrong, expected.tokens))
 
 
-def test_real_model_agrees(library, real_model):
-    text = (
-        "<|im_start|>user\nWhy is the sky blue?<|im_end|>\n<|im_start|>assistant\n"
-        "Air scatters short waves of light far more than long ones, so blue reaches us from all "
-        "over the sky."
-    )
-    tokens = Tokenizer.from_file(str(real_model / "tokenizer.json")).encode(text).ids
-    expected = oracle.expect(oracle.load(real_model), tokens)
+def test_real_model_agrees(library, real_model, real_answer):
     for step_rows in (None, 1):
-        expected.assert_met_by(library.logits(real_model, tokens, step_rows))
+        real_answer.assert_met_by(library.logits(real_model, real_answer.tokens, step_rows))

@@ -23,8 +23,18 @@ import numpy as np
 Status = enum.IntEnum(
     "Status",
     "OK CANCELLED ARGUMENT FILE FORMAT UNSUPPORTED LIMIT MEMORY CONTEXT_FULL TEMPLATE BUSY CHANGED "
-    "FORKED SYSTEM",
+    "FORKED SYSTEM DEVICE EMPTIED",
     start=0,
+)
+
+
+GpuPath = enum.IntFlag("GpuPath", "SUBGROUPS INTEGER_DOT COOPERATIVE_MATRIX IMPORT TRANSFER_QUEUE")
+
+
+MEMORY_WORDS = 3 * (1 + 16) + 1  # of a tare_memory
+PLACEMENT = (
+    *("gpu_layers", "cpu_expert_layers"),
+    *("streams_weights", "imports_weights", "encoder_on_gpu"),
 )
 
 
@@ -45,6 +55,7 @@ class _RuntimeOptions(ctypes.Structure):
         ("memory_limit_bytes", c_uint64),
         ("allocator", c_void_p),
         ("cpu_kernels", c_char_p),
+        *((name, c_uint64) for name in ("submission_multiplies", "gpu_paths_off")),
     ]
 
 
@@ -59,6 +70,34 @@ class _ModelOptions(ctypes.Structure):
         ("projector_path", c_char_p),
         *((name, c_int32) for name in ("image_min_tokens", "image_max_tokens")),
         ("planned_image", c_void_p),
+        ("device", c_char_p),
+        ("device_budget_bytes", c_uint64),
+        *((name, c_int32) for name in ("gpu_layers", "cpu_expert_layers")),
+        *((name, c_bool) for name in ("stream_weights", "encoder_on_cpu")),
+    ]
+
+
+class _Plan(ctypes.Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        ("memory", c_uint64 * MEMORY_WORDS),
+        *((name, c_uint64) for name in ("session_bytes", "available_bytes")),
+        *((name, c_int32) for name in ("context_tokens", "batch_rows")),
+        ("fits", c_bool),
+        ("reserved", c_char * 7),
+        ("device", c_char * 16),
+        ("note", c_char * 512),
+        *((f"{name}_bytes", c_uint64) for name in ("session_device", "available_device")),
+        *((f"{name}_bytes", c_uint64) for name in ("margin", "driver")),
+        *((name, c_int32) for name in ("gpu_layers", "cpu_expert_layers")),
+        *((name, c_bool) for name in ("streams_weights", "imports_weights", "encoder_on_gpu")),
+    ]
+
+
+class _Traffic(ctypes.Structure):
+    _fields_ = [
+        *((name, c_uint64) for name in ("submissions", "recordings", "dispatches", "barriers")),
+        *((name, c_uint64) for name in ("sent_bytes", "received_bytes")),
     ]
 
 
@@ -121,6 +160,9 @@ _SIGNATURES = {
     "runtime_close": (None, c_void_p),
     "model_load": (c_void_p, c_void_p, c_char_p, POINTER(_ModelOptions), POINTER(_Error)),
     "model_get_info": (POINTER(_Info), c_void_p),
+    "model_get_plan": (c_int, c_void_p, POINTER(_Plan), POINTER(_Error)),
+    "model_traffic": (_Traffic, c_void_p),
+    "backend_load": (c_int, c_void_p, c_char_p, c_char_p, POINTER(_Error)),
     "session_open": (c_void_p, c_void_p, c_void_p, POINTER(_Error)),
     "chat_tokenize": (
         *(c_int, c_void_p, POINTER(_Message), c_size_t, c_void_p),
@@ -215,6 +257,15 @@ class Model:
     def session(self):
         return Session(self._c, self._handle, self.info)
 
+    def placement(self):
+        plan = _Plan(ctypes.sizeof(_Plan))
+        _call(self._c.tare_model_get_plan, self._handle, plan)
+        texts = {"device": plan.device.decode(), "note": plan.note.decode()}
+        return texts | {name: getattr(plan, name) for name in PLACEMENT}
+
+    def dispatches(self):
+        return self._c.tare_model_traffic(self._handle).dispatches
+
     def chat_tokens(self, messages):
         tokens, count = (c_int32 * 4096)(), c_size_t()
         arguments = (*_messages_of(messages), None, tokens, len(tokens), count)
@@ -254,16 +305,30 @@ class Library:
             function.restype, function.argtypes = result, arguments
 
     @contextmanager
-    def load(self, path, kernels=None, threads=1, q8_cache="", projector=None, **fields):
+    def load(
+        self,
+        path,
+        kernels=None,
+        threads=1,
+        q8_cache="",
+        projector=None,
+        device="cpu",
+        paths_off=0,
+        vulkan_library=None,
+        **fields,
+    ):
         """`q8_cache` holds "k" for keys in Q8_0, and "v" for values. `fields` are further ones of
         tare_model_options."""
+        fields = {"gpu_layers": -1, "cpu_expert_layers": -1, "device": device.encode()} | fields
         fields |= {"key_cache": "k" in q8_cache, "value_cache": "v" in q8_cache}
         model_options = _ModelOptions(ctypes.sizeof(_ModelOptions), **fields)
         model_options.projector_path = projector and os.fsencode(projector)
-        options = _RuntimeOptions(ctypes.sizeof(_RuntimeOptions), threads=threads)
+        options = _RuntimeOptions(ctypes.sizeof(_RuntimeOptions), threads, gpu_paths_off=paths_off)
         options.cpu_kernels = kernels and kernels.encode()
         runtime = _call(self._c.tare_runtime_open, options)
         try:
+            if vulkan_library:
+                _call(self._c.tare_backend_load, runtime, b"vulkan", os.fsencode(vulkan_library))
             handle = _call(self._c.tare_model_load, runtime, os.fsencode(path), model_options)
             yield Model(self._c, handle)
         finally:

@@ -5,40 +5,11 @@ import shutil
 
 import torch
 import transformers
-from model_maker.vocabulary import make_vocabulary
+from model_maker.vocabulary import VISION_CHAT_TEMPLATE, VISION_TOKENS, make_vocabulary
 from safetensors.torch import load_file, save_file
 
 TOKEN_PIXELS = 32 * 32
 LEAST_TOKENS, MOST_TOKENS = 4, 24  # of an image
-MARKS = {
-    "vision_start_token_id": "<|vision_start|>",
-    "vision_end_token_id": "<|vision_end|>",
-    "image_token_id": "<|image_pad|>",
-    "video_token_id": "<|video_pad|>",
-}
-
-TEMPLATE = """\
-{%- for message in messages %}
-    {{- '<|im_start|>' ~ message.role ~ '\\n' }}
-    {%- if message.content is string %}
-        {{- message.content }}
-    {%- else %}
-        {%- for part in message.content %}
-            {%- if 'image' in part or part.type == 'image' %}
-                {{- '<|vision_start|><|image_pad|><|vision_end|>' }}
-            {%- elif 'video' in part or part.type == 'video' %}
-                {{- '<|vision_start|><|video_pad|><|vision_end|>' }}
-            {%- elif 'text' in part %}
-                {{- part.text }}
-            {%- endif %}
-        {%- endfor %}
-    {%- endif %}
-    {{- '<|im_end|>\\n' }}
-{%- endfor %}
-{%- if add_generation_prompt %}
-    {{- '<|im_start|>assistant\\n' }}
-{%- endif %}
-"""
 
 # A low base makes even the slowest pairs turn within a short prompt. The sections leave some over.
 ROPE = {"rope_type": "default", "mrope_section": [7, 5, 4], "mrope_interleaved": True}
@@ -70,7 +41,7 @@ def _make_tokenizer():
     merges = [*vocabulary.merges, (":", "<")]  # joins a user's text to a video's first time
     ids = {token: index for index, token in enumerate([*vocabulary.ordinary, ":<"])}
     tokenizer = transformers.Qwen2Tokenizer(vocab=ids, merges=merges)
-    controls = ["<|im_start|>", "<|im_end|>", *MARKS.values()]
+    controls = ["<|im_start|>", "<|im_end|>", *VISION_TOKENS.values()]
     tokenizer.add_special_tokens({"extra_special_tokens": controls, "eos_token": "<|im_end|>"})
     return tokenizer
 
@@ -88,7 +59,7 @@ def make_processor(still_size=None, video_size=None, mean=(0.4, 0.5, 0.6), std=(
         transformers.Qwen2VLImageProcessor(**still),
         _make_tokenizer(),
         transformers.Qwen3VLVideoProcessor(**video),
-        TEMPLATE,
+        VISION_CHAT_TEMPLATE,
     )
 
 
@@ -114,7 +85,7 @@ def make_model(has_experts=False, text=None, vision=None):
         text_config=text,
         vision_config=VISION | {"out_hidden_size": text["hidden_size"]} | (vision or {}),
         tie_word_embeddings=not has_experts,
-        **{key: tokenizer.convert_tokens_to_ids(mark) for key, mark in MARKS.items()},
+        **{key: tokenizer.convert_tokens_to_ids(mark) for key, mark in VISION_TOKENS.items()},
     )
     model = getattr(transformers, f"{family}ForConditionalGeneration")(config)
     _randomise(model)
