@@ -25,6 +25,7 @@ bool driver_open(const driver_settings *settings) {
     tare_model_options model_options = TARE_MODEL_OPTIONS_INIT;
     runtime_options.threads = settings->threads;
     runtime_options.cpu_kernels = settings->variant[0] ? settings->variant : NULL;
+    model_options.device = "cpu"; /* as the peers are built */
     model_options.context_tokens = settings->context;
     model_options.projector_path = settings->projector;
     model_options.image_min_tokens = DRIVER_IMAGE_MIN_TOKENS;

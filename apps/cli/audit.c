@@ -1,14 +1,12 @@
 /* tare audit: opens, generates and closes again and again, and asks the system what is left. */
-#include <inttypes.h>
+#include "cli/audit.h"
 
 #include "cli/album.h"
 #include "cli/commands.h"
 #include "cli/survey.h"
-#include "cli/usage.h"
 
 #define MAX_CYCLES 100000
-#define GROWTH_ALLOWANCE_BYTES (256 * TR_KIB) /* over all cycles after the first */
-#define PATTERN_SIDE 512                      /* of the picture that stands in when none is given */
+#define PATTERN_SIDE 512 /* of the picture that stands in when none is given */
 
 typedef struct audit_settings {
     model_settings model;
@@ -31,22 +29,6 @@ static const flag_spec flags[] = {
      .help = "encode its largest picture; no caption is written"},
     {"--json", NULL, flag_set, AT(json), .help = "print one JSON object"},
     {0}};
-
-typedef struct cycle_figures {
-    tr_process_usage loaded, closed;
-    uint64_t ledger_bytes, ledger_peak_bytes; /* private, while loaded */
-    uint64_t peak_bytes;    /* private, by the system, sampled while the prompt was read */
-    uint64_t picture_bytes; /* that this program held */
-    int32_t encoded_tokens;
-} cycle_figures;
-
-typedef struct audit {
-    uint64_t plan_bytes; /* the peak of private memory */
-    tr_process_usage before;
-    cycle_figures *cycles;
-    size_t count;
-    tr_buffer findings; /* apart by "; " */
-} audit;
 
 static conversation conversation_for(app_context *app, const audit_settings *s) {
     conversation c = {.app = app,
@@ -117,6 +99,22 @@ static bool prepare_images(app_context *app, audit_settings *s, tare_error *err)
     return true;
 }
 
+/* The driver's figure can be read only while it is loaded, so the model closes first. */
+static bool close_on_device(conversation *c, const loaded_model *loaded, cycle_figures *cycle,
+                            tare_error *err) {
+    placement now = loaded->placement;
+    if (!placement_read_device(&now, loaded->runtime, err))
+        return false;
+    cycle->driver_loaded_bytes = now.device.used_bytes;
+    conversation_clear(c);
+    tare_model_close(loaded->model);
+    if (!placement_read_device(&now, loaded->runtime, err))
+        return false;
+    cycle->driver_closed_bytes = now.device.used_bytes;
+    cycle->ledger_closed_device_bytes = tare_runtime_memory(loaded->runtime).total.device_bytes;
+    return true;
+}
+
 static bool run_cycle(app_context *app, const audit_settings *s, cycle_figures *cycle,
                       tare_error *err) {
     loaded_model loaded;
@@ -133,104 +131,40 @@ static bool run_cycle(app_context *app, const audit_settings *s, cycle_figures *
         tare_memory ledger = tare_runtime_memory(loaded.runtime);
         cycle->ledger_bytes = ledger.total.private_bytes;
         cycle->ledger_peak_bytes = ledger.peak_private_bytes;
+        cycle->ledger_device_bytes = ledger.total.device_bytes;
+        cycle->plan_device_bytes = loaded.placement.plan.memory.total.device_bytes;
+        cycle->plan_bytes = loaded.placement.plan.memory.peak_private_bytes;
         cycle->loaded = tr_process_usage_now();
         cycle->peak_bytes = TR_MAX(c.peak_private_bytes, cycle->loaded.private_bytes);
     }
+    cycle->driver_loaded_bytes = cycle->driver_closed_bytes = DRIVER_DOES_NOT_SAY;
+    if (ok && placement_has_gpu(&loaded.placement))
+        ok = close_on_device(&c, &loaded, cycle, err);
     conversation_clear(&c);
     model_close(&loaded);
     cycle->closed = tr_process_usage_now();
     return ok;
 }
 
-/* ---- The verdict ---- */
-
-typedef struct check {
-    const char *complaint; /* followed by both figures */
-    uint64_t found, expected, allowance;
-    bool in_bytes;
-} check;
-
-static short_text figure(uint64_t value, bool in_bytes) {
-    short_text text;
-    snprintf(text.text, sizeof text.text, "%" PRIu64 "%s", in_bytes ? value / TR_KIB : value,
-             in_bytes ? " KiB" : "");
-    return text;
+/* Planning may try a driver, and find no use for it. The cycles then stay off it, and the memory
+ * that it kept is not held against them. */
+static void settle_on_cpu(app_context *app, audit *a, model_settings *model) {
+    placement_tell(&a->planned, app);
+    model->is_placement_told = true;
+    model->device.name = DEVICE_CPU;
+    tr_process_usage now = tr_process_usage_now();
+    a->before.private_bytes = now.private_bytes;
+    a->before.shared_bytes = now.shared_bytes;
+    a->before.mappings = now.mappings;
 }
 
-static bool judge(audit *a, tare_error *err) {
-    const tr_process_usage *before = &a->before, *first = &a->cycles[0].closed;
-    const tr_process_usage *last = &a->cycles[a->count - 1].closed;
-    uint64_t system_peak = 0, most_ledger = 0;
-    uint64_t program = before->private_bytes + a->cycles[0].picture_bytes;
-    for (size_t i = 0; i < a->count; i++) {
-        system_peak = TR_MAX(system_peak, a->cycles[i].peak_bytes);
-        most_ledger = TR_MAX(most_ledger, a->cycles[i].ledger_peak_bytes);
-    }
-    /* The C library sets up its heap and its threads once, so growth counts from the first close.
-     */
-    const check checks[] = {{"the first cycle kept private memory", first->private_bytes,
-                             before->private_bytes, APP_ALLOWANCE_BYTES, true},
-                            {"private memory grew", last->private_bytes, first->private_bytes,
-                             GROWTH_ALLOWANCE_BYTES, true},
-                            {"threads grew", last->threads, before->threads, 0, false},
-                            {"descriptors grew", last->descriptors, before->descriptors, 0, false},
-                            {"mappings grew", last->mappings, first->mappings, 0, false},
-                            {"the ledger passed the plan", most_ledger, a->plan_bytes, 0, true},
-                            {"private memory passed the plan", system_peak, program + a->plan_bytes,
-                             APP_ALLOWANCE_BYTES, true},
-                            {"private memory passed the ledger", system_peak, program + most_ledger,
-                             APP_ALLOWANCE_BYTES, true}};
-    for (const check *c = checks; c < checks + TR_COUNT(checks); c++)
-        if (c->found > c->expected + c->allowance &&
-            !tr_buffer_format(&a->findings, err, "%s%s (%s against %s)",
-                              a->findings.size ? "; " : "", c->complaint,
-                              figure(c->found, c->in_bytes).text,
-                              figure(c->expected, c->in_bytes).text))
-            return false;
-    return true;
-}
-
-/* ---- Reports ---- */
-
-static void print_heading(output *out, const audit *a) {
-    output_print(out, "%6s%55s  |  %s\n", "", "private memory while loaded", "after close");
-    output_print(out, "%6s%11s%11s%11s%11s%11s  |", "cycle", "system", "its peak", "ledger",
-                 "its peak", "plan");
-    usage_print_heading(out);
-    output_print(out, "%6s%55s  |", "before", "");
-    usage_print(out, &a->before);
-}
-
-static void print_cycle(output *out, const audit *a, size_t index) {
-    const cycle_figures *c = &a->cycles[index];
-    output_print(out, "%6zu%11s%11s%11s%11s%11s  |", index + 1,
-                 size_text(c->loaded.private_bytes).text, size_text(c->peak_bytes).text,
-                 size_text(c->ledger_bytes).text, size_text(c->ledger_peak_bytes).text,
-                 size_text(a->plan_bytes).text);
-    usage_print(out, &c->closed);
-}
-
-static bool print_json(app_context *app, const audit *a, tare_error *err) {
-    json_writer json = json_start(&app->arena, err);
-    json_open(&json, NULL, '{');
-    json_put(&json, "passed", json_bool(!a->findings.size));
-    json_put(&json, "findings", json_string(a->findings.data));
-    json_put(&json, "plan_peak_private_bytes", json_size(a->plan_bytes));
-    usage_put(&json, "before", &a->before);
-    json_open(&json, "cycles", '[');
-    for (const cycle_figures *c = a->cycles; c < a->cycles + a->count; c++) {
-        json_open(&json, NULL, '{');
-        json_put(&json, "ledger_private_bytes", json_size(c->ledger_bytes));
-        json_put(&json, "ledger_peak_private_bytes", json_size(c->ledger_peak_bytes));
-        json_put(&json, "system_peak_private_bytes", json_size(c->peak_bytes));
-        json_put(&json, "encoded_tokens", json_integer(c->encoded_tokens));
-        usage_put(&json, "while_loaded", &c->loaded);
-        usage_put(&json, "after_close", &c->closed);
-        json_close(&json, '}');
-    }
-    json_close(&json, ']');
-    json_close(&json, '}');
-    return json_print(&json, &app->out);
+static bool make_plan(app_context *app, audit *a, model_settings *model, tare_error *err) {
+    tare_runtime *runtime = model_open_runtime(model, err);
+    bool ok = runtime && model_plan(runtime, model, &a->planned, err);
+    tare_runtime_close(runtime);
+    if (ok && !placement_has_gpu(&a->planned) && !device_is_cpu(&model->device))
+        settle_on_cpu(app, a, model);
+    return ok;
 }
 
 static bool run(app_context *app, void *settings, tare_error *err) {
@@ -249,26 +183,23 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     if (!a.before.private_bytes)
         return TR_FAIL(err, TARE_ERROR_UNSUPPORTED,
                        "this system does not report a process's memory");
-    tare_plan plan;
-    if (!model_plan(&s->model, &plan, err))
+    if (!make_plan(app, &a, &s->model, err))
         return false;
-    a.plan_bytes = plan.memory.peak_private_bytes;
 
     if (!s->json)
-        print_heading(&app->out, &a);
+        audit_print_heading(&app->out, &a);
     for (size_t i = 0; i < a.count; i++) {
         if (!output_flush(&app->out, err) || !run_cycle(app, s, &a.cycles[i], err))
             return false;
         if (!s->json)
-            print_cycle(&app->out, &a, i);
+            audit_print_cycle(&app->out, &a, i);
     }
-    if (!judge(&a, err) || (s->json && !print_json(app, &a, err)))
+    if (!audit_judge(&a, err) || (s->json && !audit_print_json(app, &a, err)))
         return false;
-    if (a.findings.size)
-        return TR_FAIL(err, TARE_ERROR_MEMORY, "the audit failed: %s", a.findings.data);
     if (!s->json)
-        output_print(&app->out, "\nNo growth in %zu cycle%s.\n", a.count, a.count == 1 ? "" : "s");
-    return true;
+        audit_print_ending(&app->out, &a);
+    return !a.findings.size ||
+           TR_FAIL(err, TARE_ERROR_MEMORY, "the audit failed: %s", a.findings.data);
 }
 
 static const flag_group groups[] = {{"Model", model_source_flags, AT(model)},
@@ -276,6 +207,8 @@ static const flag_group groups[] = {{"Model", model_source_flags, AT(model)},
                                     {"Images and video", attachment_flags, AT(attachments)},
                                     {"Vision encoder", model_vision_flags, AT(model)},
                                     {"Loading", model_loading_flags, AT(model)},
+                                    {"GPU", device_placement_flags, AT(model.device)},
+                                    {"Its driver", device_driver_flags, AT(model.device)},
                                     {NULL, llama_flags, 0},
                                     {0}};
 

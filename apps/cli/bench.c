@@ -7,7 +7,7 @@
 
 typedef struct bench_settings {
     model_settings model;
-    number_list prompts, generations, depths, threads, sessions;
+    number_list prompts, generations, depths, threads, sessions, gpu_layers, cpu_expert_layers;
     int32_t repetitions;
     int format; /* a bench_format */
     bool first_token, cancel, no_warm_up, json;
@@ -27,6 +27,10 @@ static const flag_spec flags[] = {
      .help = "threads [one for each usable core]"},
     {"-np --parallel", "N,...", flag_numbers, AT(sessions), .least = 1, .most = MAX_SESSIONS,
      .help = "sessions that generate in one batch [1]"},
+    {"-ngl --gpu-layers --n-gpu-layers", "N,...", flag_amounts, AT(gpu_layers), .least = -2,
+     .most = AMOUNT_ALL, .help = "layers on the GPU, or all [auto: what fits]"},
+    {"-ncmoe --n-cpu-moe", "N,...", flag_amounts, AT(cpu_expert_layers), .most = AMOUNT_ALL,
+     .help = "layers whose experts run on the CPU [auto]"},
     {"--first-token", NULL, flag_set, AT(first_token),
      .help = "time from opening a runtime to a first token"},
     {"--cancel", NULL, flag_set, AT(cancel),
@@ -87,6 +91,27 @@ static bool run_depth(bench_settings *s, bench_report *report, int32_t depth, ta
                   run_test(s, report, (bench_test){.kind = BENCH_CANCEL, .depth = depth}, err));
 }
 
+static bool run_placement(bench_settings *s, bench_report *report, tare_error *err) {
+    bool ok = !s->first_token ||
+              run_test(s, report, (bench_test){.kind = BENCH_FIRST_TOKEN, .tokens = 1}, err);
+    for (size_t d = 0; ok && d < s->depths.count; d++)
+        ok = run_depth(s, report, s->depths.items[d], err);
+    return ok;
+}
+
+static bool run_placements(bench_settings *s, bench_report *report, tare_error *err) {
+    device_settings *device = &s->model.device;
+    bool ok = true;
+    for (size_t g = 0; ok && g < s->gpu_layers.count; g++) {
+        device->gpu_layers = (given_amount){true, s->gpu_layers.items[g]};
+        for (size_t e = 0; ok && e < s->cpu_expert_layers.count; e++) {
+            device->cpu_expert_layers = (given_amount){true, s->cpu_expert_layers.items[e]};
+            ok = run_placement(s, report, err);
+        }
+    }
+    return ok;
+}
+
 static bool run(app_context *app, void *settings, tare_error *err) {
     bench_settings *s = settings;
     bool only_latency = s->first_token || s->cancel;
@@ -95,6 +120,9 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     default_to(&s->depths, 0);
     default_to(&s->threads, 0);
     default_to(&s->sessions, 1);
+    default_to(&s->gpu_layers, AMOUNT_AUTO);
+    default_to(&s->cpu_expert_layers,
+               s->model.device.cpu_expert_layers.is_given ? AMOUNT_ALL : AMOUNT_AUTO); /* -cmoe */
     if (!model_locate(app, &s->model, err))
         return false;
 
@@ -104,10 +132,7 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     for (size_t t = 0; ok && t < s->threads.count; t++) {
         s->model.threads = s->threads.items[t];
         s->limits.is_measured = false;
-        if (s->first_token)
-            ok = run_test(s, &report, (bench_test){.kind = BENCH_FIRST_TOKEN, .tokens = 1}, err);
-        for (size_t d = 0; ok && d < s->depths.count; d++)
-            ok = run_depth(s, &report, s->depths.items[d], err);
+        ok = run_placements(s, &report, err);
     }
     if (ok && !report.count)
         return TR_FAIL(err, TARE_ERROR_ARGUMENT,
@@ -118,6 +143,8 @@ static bool run(app_context *app, void *settings, tare_error *err) {
 static const flag_group groups[] = {{"Model", model_source_flags, AT(model)},
                                     {"Tests", flags, 0},
                                     {"Loading", model_loading_flags, AT(model)},
+                                    {"GPU", device_placement_flags, AT(model.device)},
+                                    {"Its driver", device_driver_flags, AT(model.device)},
                                     {NULL, llama_flags, 0},
                                     {0}};
 

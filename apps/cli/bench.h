@@ -45,15 +45,17 @@ typedef struct bench_result {
     const char *path, *architecture, *kernels;
     uint64_t weight_bytes, parameters;
     int32_t threads, batch_rows, context_tokens;
+    placement placement;
+    tare_traffic traffic;          /* in all the timed repetitions */
     uint64_t *samples_ns;          /* one for each repetition */
-    tare_limits limits;            /* these three are zero in a test with no rate */
+    tare_limits limits;            /* these three are zero with no rate, and on a GPU */
     double multiplies, bytes_read; /* in one repetition */
     bench_op ops[BENCH_MAX_OPS]; /* with a profile; in a test with no rate, only the names count */
     size_t op_count;
 } bench_result;
 
 /* Loads the model afresh, so that no test inherits another's state. The result lies in the app's
- * arena. The first test with a rate measures `limits`, and later ones reuse them. */
+ * arena. The first test with a rate on the CPU measures `limits`, and later ones reuse them. */
 bool bench_measure(app_context *app, const model_settings *settings, const bench_test *test,
                    bench_limits *limits, bench_result *result, tare_error *err);
 
@@ -72,7 +74,8 @@ typedef struct bench_report {
     char processor[128];
     size_t count;
     json_writer json;
-    tr_buffer profile; /* Markdown rows, to follow the results */
+    tr_buffer traffic, profile; /* Markdown rows, to follow the results */
+    char gpu[160];              /* that the traffic went to */
 } bench_report;
 
 /* Formats of lines print each result as it is added; the others print all at the end. */

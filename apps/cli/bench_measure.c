@@ -168,19 +168,19 @@ static bool time_cancel(rig *r, uint64_t delay_ns, uint64_t *ns, tare_error *err
     return status == TARE_CANCELLED && not_interrupted(err) && go_back_to_depth(r, err);
 }
 
-/* ---- Limits and the profile ---- */
+/* ---- Limits, the profile and traffic ---- */
 
 static bool measure_limits(rig *r, model_settings settings, bench_limits *limits, tare_error *err) {
     settings.context_tokens = PLANNED_TOKENS;
     settings.sessions = 1;
     limits->machine = (tare_limits)TARE_LIMITS_INIT;
-    tare_plan plan;
-    if (!model_plan(&settings, &plan, err) ||
+    settings.is_survey = true;
+    placement planned;
+    if (!model_plan(r->loaded.runtime, &settings, &planned, err) ||
         tare_model_measure_limits(r->loaded.model, &limits->machine, err) != TARE_OK)
         return false;
-    tare_bytes cache = plan.memory.by_purpose[TARE_FOR_CACHE];
-    limits->cache_bytes_per_token =
-        (double)(cache.private_bytes + cache.device_bytes) / PLANNED_TOKENS;
+    tare_bytes cache = planned.plan.memory.by_purpose[TARE_FOR_CACHE];
+    limits->cache_bytes_per_token = (double)cache.private_bytes / PLANNED_TOKENS;
     limits->is_measured = true;
     return not_interrupted(err);
 }
@@ -213,11 +213,23 @@ static void lap_ops(const rig *r, bench_result *result) {
     }
 }
 
+/* The same, for what the model has asked of its GPU. */
+static void lap_traffic(const rig *r, tare_traffic *lap) {
+    tare_traffic total = tare_model_traffic(r->loaded.model);
+    *lap = (tare_traffic){.submissions = total.submissions - lap->submissions,
+                          .recordings = total.recordings - lap->recordings,
+                          .dispatches = total.dispatches - lap->dispatches,
+                          .barriers = total.barriers - lap->barriers,
+                          .sent_bytes = total.sent_bytes - lap->sent_bytes,
+                          .received_bytes = total.received_bytes - lap->received_bytes};
+}
+
 /* ---- Tests ---- */
 
 static bool describe(app_context *app, const loaded_model *loaded, bench_result *result,
                      tare_error *err) {
     const tare_model_info *info = loaded->info;
+    result->placement = loaded->placement;
     result->weight_bytes = info->weight_bytes;
     result->parameters = info->parameters;
     result->batch_rows = info->batch_rows;
@@ -238,6 +250,7 @@ static bool measure_loaded(rig *r, bench_result *result, tare_error *err) {
               time_steps(r, TR_MIN(warm_up, test->tokens), &step_ns, err);
     if (bench_has_rate(test))
         lap_ops(r, result);
+    lap_traffic(r, &result->traffic);
     for (int32_t i = 0; ok && i < test->repetitions; i++) {
         /* The cancels fall at even spaces through one step. */
         double share = (i + 0.5) / test->repetitions;
@@ -245,6 +258,7 @@ static bool measure_loaded(rig *r, bench_result *result, tare_error *err) {
                  ? time_cancel(r, (uint64_t)(share * (double)step_ns), &samples_ns[i], err)
                  : time_steps(r, test->tokens, &samples_ns[i], err);
     }
+    lap_traffic(r, &result->traffic);
     return ok;
 }
 
@@ -286,7 +300,7 @@ bool bench_measure(app_context *app, const model_settings *settings, const bench
         lap_ops(&r, result);
     else
         result->op_count = 0;
-    if (ok && bench_has_rate(test)) {
+    if (ok && bench_has_rate(test) && !r.loaded.placement.plan.gpu_layers) {
         ok = limits->is_measured || measure_limits(&r, *settings, limits, err);
         count_work(&r, limits, result);
     }

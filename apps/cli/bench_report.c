@@ -4,8 +4,13 @@
 #include "cli/bench.h"
 #include "common/statistics.h"
 
+#define TRAFFIC_COUNT 6
+
 typedef struct summary {
     char name[64];
+    char where[64];
+    bool has_traffic;
+    double traffic[TRAFFIC_COUNT];         /* for each token, in the order of tare_traffic */
     series ns, rate;                       /* a latency has no rate */
     double arithmetic_share, memory_share; /* of the limits; 0 where there is none */
     char op_keys[BENCH_MAX_OPS][32];
@@ -21,6 +26,23 @@ static double share_of(double limit_per_second, double work, double ns) {
 
 static double op_ns(const bench_result *result, size_t op) {
     return 1e9 * result->ops[op].seconds / result->test.repetitions;
+}
+
+static void summarise_placement(const bench_result *result, summary *s) {
+    const tare_plan *plan = &result->placement.plan;
+    const bench_test *test = &result->test;
+    if (!placement_has_gpu(&result->placement)) {
+        snprintf(s->where, sizeof s->where, "%s", plan->device);
+        return;
+    }
+    snprintf(s->where, sizeof s->where, "%s ngl %d%s%.0d", plan->device, plan->gpu_layers,
+             plan->cpu_expert_layers ? " ncmoe " : "", plan->cpu_expert_layers);
+    const tare_traffic *t = &result->traffic;
+    const uint64_t counts[TRAFFIC_COUNT] = {t->submissions, t->recordings, t->dispatches,
+                                            t->barriers,    t->sent_bytes, t->received_bytes};
+    s->has_traffic = bench_has_rate(test);
+    for (size_t i = 0; i < TRAFFIC_COUNT; i++)
+        s->traffic[i] = (double)counts[i] / test->tokens / test->sessions / test->repetitions;
 }
 
 static summary summarise(const bench_result *result) {
@@ -42,6 +64,7 @@ static summary summarise(const bench_result *result) {
     s.memory_share = share_of(result->limits.bytes_per_second, result->bytes_read, s.ns.mean);
     for (size_t i = 0; i < result->op_count; i++)
         snprintf(s.op_keys[i], sizeof s.op_keys[i], "op_%s_ns", result->ops[i].name);
+    summarise_placement(result, &s);
     return s;
 }
 
@@ -62,11 +85,12 @@ static void print_markdown(const bench_report *report, const bench_result *resul
                      result->architecture, (double)result->parameters / 1e9,
                      size_text(result->weight_bytes).text, report->processor, result->kernels);
         output_print(
-            out,
-            "| threads | test                 |                t/s |                 "
-            "ms |  worst ms |           arithmetic |               memory |\n"
-            "| ------: | :------------------- | -----------------: | "
-            "-----------------: | --------: | -------------------: | -------------------: |\n");
+            out, "| threads | test                 |                t/s |                 "
+                 "ms |  worst ms |           arithmetic |               memory | device            "
+                 "      |\n"
+                 "| ------: | :------------------- | -----------------: | "
+                 "-----------------: | --------: | -------------------: | -------------------: | "
+                 ":---------------------- |\n");
     }
     output_print(out, "| %7d | %-20s | ", result->threads, s->name);
     if (s->rate.count)
@@ -77,7 +101,33 @@ static void print_markdown(const bench_report *report, const bench_result *resul
                  series_deviation(&s->ns) / 1e6, s->ns.most / 1e6);
     print_share(out, s->arithmetic_share, result->limits.multiplies_per_second, "G/s");
     print_share(out, s->memory_share, result->limits.bytes_per_second, "GB/s");
-    output_print(out, "\n");
+    output_print(out, " %-23s |\n", s->where);
+}
+
+static bool add_traffic(bench_report *report, const bench_result *result, const summary *s,
+                        tare_error *err) {
+    if (!s->has_traffic)
+        return true;
+    const tare_device *device = &result->placement.device;
+    snprintf(report->gpu, sizeof report->gpu, "%s (%s)", device->name, device->description);
+    const double *t = s->traffic;
+    return tr_buffer_format(
+        &report->traffic, err,
+        "| %7d | %-20s | %11.3f | %10.3f | %10.2f | %8.2f | %10s | %10s | %-23s |\n",
+        result->threads, s->name, t[0], t[1], t[2], t[3], size_text((uint64_t)t[4]).text,
+        size_text((uint64_t)t[5]).text, s->where);
+}
+
+static void print_traffic(const bench_report *report) {
+    output *out = &report->app->out;
+    output_print(out,
+                 "\nFor each token, on %s:\n\n"
+                 "| threads | test                 | submissions | recordings | dispatches | "
+                 "barriers |       sent |   received | device                  |\n"
+                 "| ------: | :------------------- | ----------: | ---------: | ---------: | "
+                 "-------: | ---------: | ---------: | :---------------------- |\n",
+                 report->gpu);
+    output_write(out, tr_buffer_text(&report->traffic));
 }
 
 static bool add_profile(tr_buffer *rows, const bench_result *result, const summary *s,
@@ -85,19 +135,21 @@ static bool add_profile(tr_buffer *rows, const bench_result *result, const summa
     bool ok = true;
     for (size_t i = 0; ok && s->rate.count && i < result->op_count; i++) {
         double ns = op_ns(result, i);
-        ok = ns <= 0 || tr_buffer_format(rows, err, "| %7d | %-20s | %-10s | %9.2f | %5.1f%% |\n",
-                                         result->threads, s->name, result->ops[i].name, ns / 1e6,
-                                         100 * ns / s->ns.mean);
+        ok = ns <= 0 ||
+             tr_buffer_format(rows, err, "| %7d | %-20s | %-10s | %9.2f | %5.1f%% | %-23s |\n",
+                              result->threads, s->name, result->ops[i].name, ns / 1e6,
+                              100 * ns / s->ns.mean, s->where);
     }
     return ok;
 }
 
-static bool print_profile(const bench_report *report, tare_error *err) {
+static void print_profile(const bench_report *report) {
     output *out = &report->app->out;
-    output_print(out, "\n| threads | test                 | operation  |        ms |  share |\n"
-                      "| ------: | :------------------- | :--------- | --------: | -----: |\n");
+    output_print(out, "\n| threads | test                 | operation  |        ms |  share | "
+                      "device                  |\n"
+                      "| ------: | :------------------- | :--------- | --------: | -----: | "
+                      ":---------------------- |\n");
     output_write(out, tr_buffer_text(&report->profile));
-    return output_flush(out, err);
 }
 
 /* ---- Records, for CSV and JSON ---- */
@@ -108,7 +160,7 @@ typedef struct field {
 } field;
 
 typedef struct record {
-    field fields[28 + BENCH_MAX_OPS]; /* up to the first with no key */
+    field fields[32 + TRAFFIC_COUNT + BENCH_MAX_OPS]; /* up to the first with no key */
 } record;
 
 static tr_json real_or_null(double value) {
@@ -117,7 +169,11 @@ static tr_json real_or_null(double value) {
 
 static record make_record(const bench_report *report, const bench_result *result,
                           const summary *s) {
+    static const char *const traffic_keys[TRAFFIC_COUNT] = {
+        "submissions_per_token", "recordings_per_token", "dispatches_per_token",
+        "barriers_per_token",    "sent_bytes_per_token", "received_bytes_per_token"};
     const bench_test *test = &result->test;
+    const placement *where = &result->placement;
     tr_json none = {.kind = TR_JSON_NULL};
     record r = {
         {{"version", json_string(tare_version())},
@@ -143,10 +199,18 @@ static record make_record(const bench_report *report, const bench_result *result
          {"limit_multiplies_per_second", real_or_null(result->limits.multiplies_per_second)},
          {"limit_bytes_per_second", real_or_null(result->limits.bytes_per_second)},
          {"arithmetic_share", real_or_null(s->arithmetic_share)},
-         {"memory_share", real_or_null(s->memory_share)}}};
+         {"memory_share", real_or_null(s->memory_share)},
+         {"devices", json_string(where->plan.device)},
+         {"gpu_info", placement_has_gpu(where) ? json_string(where->device.description) : none},
+         {"n_gpu_layers", json_integer(where->plan.gpu_layers)},
+         {"n_cpu_moe", json_integer(where->plan.cpu_expert_layers)},
+         {"streams_weights", json_integer(where->plan.streams_weights)},
+         {"imports_weights", json_integer(where->plan.imports_weights)}}};
     field *next = r.fields;
     while (next->key)
         next++;
+    for (size_t i = 0; i < TRAFFIC_COUNT; i++)
+        *next++ = (field){traffic_keys[i], s->has_traffic ? json_real(s->traffic[i]) : none};
     for (size_t i = 0; i < result->op_count; i++)
         next[i] =
             (field){s->op_keys[i], s->rate.count ? json_integer(llround(op_ns(result, i))) : none};
@@ -201,7 +265,7 @@ static void put_record(json_writer *json, const record *r, const bench_result *r
 void bench_report_start(bench_report *report, app_context *app, bench_format format,
                         tare_error *err) {
     *report = (bench_report){.app = app, .format = format, .json = json_start(&app->arena, err)};
-    report->profile.arena = &app->arena;
+    report->traffic.arena = report->profile.arena = &app->arena;
     os_processor_name(report->processor, sizeof report->processor);
     if (format == BENCH_OBJECT)
         json_open(&report->json, NULL, '{');
@@ -219,17 +283,20 @@ bool bench_report_add(bench_report *report, const bench_result *result, tare_err
     default: put_record(&report->json, &r, result, &s); break;
     }
     report->count++;
-    if (report->format == BENCH_MARKDOWN && !add_profile(&report->profile, result, &s, err))
+    if (report->format == BENCH_MARKDOWN &&
+        (!add_traffic(report, result, &s, err) || !add_profile(&report->profile, result, &s, err)))
         return false;
     return report->format == BENCH_JSONL ? json_print(&report->json, &report->app->out)
                                          : output_flush(&report->app->out, err);
 }
 
 bool bench_report_finish(bench_report *report, tare_error *err) {
+    if (report->traffic.size)
+        print_traffic(report);
     if (report->profile.size)
-        return print_profile(report, err);
+        print_profile(report);
     if (report->format != BENCH_JSON && report->format != BENCH_OBJECT)
-        return true;
+        return output_flush(&report->app->out, err);
     json_close(&report->json, ']');
     if (report->format == BENCH_OBJECT)
         json_close(&report->json, '}');

@@ -8,6 +8,7 @@ static const char help[] = "  /image PATH   attach a picture to your next messag
                            "  /video PATH   attach a video\n"
                            "  /regen        write the last answer again\n"
                            "  /clear        start a new conversation\n"
+                           "  /sleep        give back the GPU and memory until your next message\n"
                            "  /exit         leave; so does Ctrl-D\n"
                            "Ctrl-C stops an answer. %s\n";
 
@@ -53,6 +54,13 @@ static bool attach(conversation *c, const char *text, tare_error *err) {
     return true;
 }
 
+static bool put_to_sleep(conversation *c, tare_error *err) {
+    if (tare_model_sleep(c->model, err) != TARE_OK)
+        return false;
+    output_print(&c->app->log, "[asleep; the next message wakes the model]\n");
+    return true;
+}
+
 static bool take_turn(conversation *c, const char *text, bool multiline, tare_error *err) {
     if (!text[strspn(text, " \t\n")])
         return true;
@@ -62,6 +70,8 @@ static bool take_turn(conversation *c, const char *text, bool multiline, tare_er
         return conversation_ask(c, text, err);
     if (strcmp(text, "/regen") == 0)
         return conversation_retry(c, err);
+    if (strcmp(text, "/sleep") == 0)
+        return put_to_sleep(c, err);
     if (strcmp(text, "/clear") == 0) {
         conversation_clear(c);
         output_print(&c->app->log, "[a new conversation]\n");
@@ -90,6 +100,7 @@ static bool recover(conversation *c, const tare_error *err) {
     case TARE_ERROR_ARGUMENT:
     case TARE_ERROR_UNSUPPORTED:
     case TARE_ERROR_SYSTEM: /* such as no ffmpeg */
+    case TARE_ERROR_DEVICE: /* the next turn opens it afresh */
     case TARE_ERROR_FORMAT:
     case TARE_ERROR_LIMIT:
     case TARE_ERROR_MEMORY:

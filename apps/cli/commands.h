@@ -23,6 +23,7 @@ extern const command_spec perplexity_command;
 extern const command_spec inspect_command;
 extern const command_spec tokenize_command;
 extern const command_spec template_command;
+extern const command_spec devices_command;
 extern const command_spec pull_command;
 
 #endif

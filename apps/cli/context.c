@@ -71,6 +71,14 @@ static int64_t answer_room(const conversation *c) {
     return c->options.max_tokens < 0 ? ANSWER_ROOM_TOKENS : c->options.max_tokens;
 }
 
+bool context_may_grow(const conversation *c, const char *text) {
+    const char *parts[] = {text, c->system, c->options.tools_json};
+    size_t bytes = 0; /* no token is shorter than one */
+    for (size_t i = 0; i < TR_COUNT(parts); i++)
+        bytes += parts[i] ? strlen(parts[i]) : 0;
+    return bytes + (size_t)answer_room(c) > DEFAULT_CONTEXT_TOKENS;
+}
+
 bool context_choose(const conversation *c, size_t prompt_tokens, int32_t *context_tokens,
                     tare_error *err) {
     int64_t now = present_context(c), most = context_largest(c);

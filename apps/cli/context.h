@@ -7,6 +7,9 @@
 /* The most tokens that a session of this conversation may hold. */
 int32_t context_largest(const conversation *c);
 
+/* Whether a first turn with this text might need more than the default context. Needs no model. */
+bool context_may_grow(const conversation *c, const char *text);
+
 /* Refuses messages that are far too long, at a cost that does not grow with them. */
 bool context_may_fit(const conversation *c, tare_error *err);
 

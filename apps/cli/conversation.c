@@ -110,6 +110,15 @@ static void print_timings(conversation *c) {
                  r->finish == TARE_FINISH_MAX_TOKENS ? ", stopped by -n" : "");
 }
 
+/* A model that slept, or lost its device, plans again as it wakes and may be placed elsewhere. */
+static bool tell_placement(conversation *c, tare_error *err) {
+    placement now;
+    if (!placement_read(&now, c->runtime, c->model, err))
+        return false;
+    placement_tell(&now, c->app);
+    return true;
+}
+
 /* Answers the last message. */
 static bool answer(conversation *c, tare_error *err) {
     os_exit_on_interrupt(!c->outlives_interrupt); /* tokenizing cannot be cancelled */
@@ -120,7 +129,7 @@ static bool answer(conversation *c, tare_error *err) {
     tr_text text = tr_buffer_text(&c->answer);
     if (c->streams && (ok || text.size) && !tr_text_ends_with(text, tr_text_of("\n")))
         output_print(&c->app->out, "\n");
-    if (!output_flush(&c->app->out, err) || !ok)
+    if (!output_flush(&c->app->out, err) || !ok || (c->runtime && !tell_placement(c, err)))
         return false;
     if (c->shows_timings)
         print_timings(c);

@@ -18,6 +18,7 @@ typedef struct conversation {
     bool shows_timings;
     bool outlives_interrupt; /* Ctrl-C stops a turn, and the program goes on */
     bool watches_memory;     /* keeps peak_private_bytes */
+    tare_runtime *runtime;   /* to tell where the model runs after it has woken; or NULL */
 
     tare_model *model;
     tr_arena arena;

@@ -70,19 +70,33 @@ static bool measure_pictures(conversation *c, run_settings *s, album *pictures, 
     return not_interrupted(err);
 }
 
+/* Drops sessions until they fit, and push no work off a GPU that one session would leave there. */
+static bool fit_sessions(tare_runtime *runtime, model_settings *model, tare_error *err) {
+    model_settings single = *model;
+    single.sessions = 1;
+    placement one, many;
+    if (!model_plan(runtime, &single, &one, err))
+        return false;
+    for (; model->sessions > 1; model->sessions--) {
+        if (!model_plan(runtime, model, &many, err))
+            return false;
+        if (many.plan.fits && (!many.plan.note[0] || one.plan.note[0]))
+            break;
+    }
+    return true;
+}
+
 /* Without -np, takes as many sessions as memory allows. */
 static bool choose_sessions(model_settings *model, size_t pictures, tare_error *err) {
     bool is_given = model->sessions > 0;
     size_t most = is_given ? (size_t)model->sessions : DEFAULT_SESSIONS;
-    for (model->sessions = (int32_t)TR_MAX(TR_MIN(most, pictures), 1);
-         !is_given && model->sessions > 1; model->sessions--) {
-        tare_plan plan;
-        if (!model_plan(model, &plan, err))
-            return false;
-        if (plan.fits)
-            break;
-    }
-    return true;
+    model->sessions = (int32_t)TR_MAX(TR_MIN(most, pictures), 1);
+    if (is_given || model->sessions == 1)
+        return true;
+    tare_runtime *runtime = model_open_runtime(model, err);
+    bool ok = runtime && fit_sessions(runtime, model, err);
+    tare_runtime_close(runtime);
+    return ok;
 }
 
 static bool survey_album(conversation *c, run_settings *s, album *pictures, forecast *ahead,
@@ -111,6 +125,7 @@ bool each_forecast(conversation *c, run_settings *s, forecast *ahead, tare_error
 
 typedef struct outcome {
     captioner job;
+    placement placement;
     tr_process_usage usage[MOMENT_COUNT];
     double seconds;
 } outcome;
@@ -139,6 +154,7 @@ static bool caption_waiting(conversation *c, run_settings *s, caption_store *sto
         ok = captioner_run(&o->job, err);
         o->seconds = (double)(tr_clock_ns() - start_ns) * 1e-9;
         o->job.loaded = NULL;
+        o->placement = loaded.placement;
         o->usage[WHILE_LOADED] = tr_process_usage_now();
     }
     model_close(&loaded);
@@ -180,6 +196,8 @@ static bool print_json(conversation *c, const run_settings *s, const size_t *cou
     json_put(&json, "seconds", json_real(o->seconds));
     if (o->job.most_sessions && c->sampling.seed <= INT64_MAX)
         json_put(&json, "seed", json_size(c->sampling.seed));
+    if (o->job.most_sessions)
+        placement_put(&o->placement, &json);
     if (s->shows_memory)
         usage_put_moments(&json, o->usage);
     json_close(&json, '}');

@@ -1,9 +1,10 @@
 /* tare: finds the subcommand, parses its flags and runs it. */
 #include "cli/commands.h"
+#include "cli/devices.h"
 
 static const command_spec *const commands[] = {
-    &run_command,     &plan_command,     &audit_command,    &bench_command, &perplexity_command,
-    &inspect_command, &tokenize_command, &template_command, &pull_command,
+    &run_command,     &plan_command,     &audit_command,    &bench_command,   &perplexity_command,
+    &inspect_command, &tokenize_command, &template_command, &devices_command, &pull_command,
 };
 
 static void print_commands(output *out) {
@@ -35,6 +36,15 @@ static const command_spec *find_command(const char *name, tare_error *err) {
     return NULL;
 }
 
+/* NULL for a command that places no model. */
+static const device_settings *device_settings_of(const command_spec *command,
+                                                 const void *settings) {
+    for (const flag_group *group = command->groups; group->flags; group++)
+        if (group->flags == device_placement_flags)
+            return (const void *)((const char *)settings + group->offset);
+    return NULL;
+}
+
 static bool start_command(app_context *app, const command_spec *command, char **arguments,
                           tare_error *err) {
     void *settings = tr_alloc(&app->arena, 1, command->settings_size, err);
@@ -45,7 +55,11 @@ static bool start_command(app_context *app, const command_spec *command, char **
     bool wants_help = false;
     if (!flags_parse(command->groups, arguments, settings, &app->arena, &wants_help, err))
         return false;
-    return wants_help ? print_help(command, &app->out) : command->run(app, settings, err);
+    if (wants_help)
+        return print_help(command, &app->out);
+    const device_settings *device = device_settings_of(command, settings);
+    return device && device->wants_list ? devices_list(app, device, false, err)
+                                        : command->run(app, settings, err);
 }
 
 static bool dispatch(app_context *app, char **arguments, tare_error *err) {
@@ -58,6 +72,8 @@ static bool dispatch(app_context *app, char **arguments, tare_error *err) {
         output_print(&app->out, "tare %s\n", tare_version());
         return true;
     }
+    if (tr_text_is(first, "--list-devices"))
+        return start_command(app, &devices_command, arguments + 1, err);
     bool wants_help =
         tr_text_is(first, "help") || tr_text_is(first, "-h") || tr_text_is(first, "--help");
     if (wants_help && !arguments[1]) {

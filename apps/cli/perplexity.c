@@ -179,15 +179,18 @@ static bool run(app_context *app, void *argument, tare_error *err) {
               (settings->compares ? load_for_base(&s, settings, err)
                                   : load_for_text(&s, settings, err)) &&
               prepare(&s, settings, err) && score_chunks(&s, err);
+    placement where = s.loaded.placement;
     model_close(&s.loaded);
     tr_file_close(&s.base.file);
     return run_writer_close(&s.saved, ok, err) &&
-           scores_print(&s.scores, app, s.text.chunks, settings->json, err);
+           scores_print(&s.scores, app, s.text.chunks, &where, settings->json, err);
 }
 
 static const flag_group groups[] = {{"Model", model_source_flags, AT(model)},
                                     {"Scoring", flags, 0},
                                     {"Loading", model_loading_flags, AT(model)},
+                                    {"GPU", device_placement_flags, AT(model.device)},
+                                    {"Its driver", device_driver_flags, AT(model.device)},
                                     {NULL, llama_flags, 0},
                                     {0}};
 

@@ -12,10 +12,12 @@ static const flag_spec flags[] = {
 
 /* The library's plan, with this program's own memory counted in. */
 typedef struct whole_plan {
-    tare_plan library;
+    placement where;
     tare_bytes program;
     tare_bytes total;
     uint64_t peak_private_bytes;
+    uint64_t budget_bytes;         /* on device memory; 0 if none was given */
+    uint64_t driver_private_bytes; /* what opening the driver and the device left in this process */
     int32_t sessions;
     forecast input;
 } whole_plan;
@@ -29,11 +31,37 @@ static void print_row(output *out, const char *name, tare_bytes bytes) {
                  cell(bytes.shared_bytes).text, cell(bytes.device_bytes).text);
 }
 
+static uint64_t driver_device_bytes(const placement *where) {
+    return placement_counts_own_use(where) ? where->plan.driver_bytes : DRIVER_DOES_NOT_SAY;
+}
+
+static void print_device_memory(output *out, const whole_plan *plan) {
+    const tare_plan *library = &plan->where.plan;
+    output_print(out, "%s is to hold %s, of %s", library->device,
+                 size_text(plan->total.device_bytes).text,
+                 size_text(library->available_device_bytes).text);
+    if (plan->budget_bytes)
+        output_print(out, " by --device-budget.\n");
+    else
+        output_print(out, ": what is free, less a margin of %s.\n",
+                     size_text(library->margin_bytes).text);
+    if (library->is_unified)
+        output_print(out, "Its memory is the machine's, so that counts with private memory.\n");
+    output_print(out, "Apart from this plan, the driver holds %s of private memory",
+                 size_text(plan->driver_private_bytes).text);
+    if (driver_device_bytes(&plan->where) == DRIVER_DOES_NOT_SAY)
+        output_print(out, ",\nand does not say what it holds of the device.");
+    else
+        output_print(out, "\nand %s of the device.", size_text(library->driver_bytes).text);
+    output_print(out, " It takes more as it compiles kernels.\n");
+}
+
 static void print_table(output *out, const char *path, const whole_plan *plan) {
-    const tare_plan *library = &plan->library;
+    const tare_plan *library = &plan->where.plan;
     output_print(out, "%s\n%d session%s of %d tokens, up to %d tokens in a step\n", path,
                  plan->sessions, plan->sessions == 1 ? "" : "s", library->context_tokens,
                  library->batch_rows);
+    output_print(out, "on %s\n", placement_describe(&plan->where).text);
     if (plan->input.image_tokens)
         output_print(out, "a prompt of %zu tokens, %zu of them for images\n",
                      plan->input.prompt_tokens, plan->input.image_tokens);
@@ -42,8 +70,14 @@ static void print_table(output *out, const char *path, const whole_plan *plan) {
         print_row(out, tare_purpose_name((tare_purpose)i), library->memory.by_purpose[i]);
     print_row(out, "this program", plan->program);
     print_row(out, "total", plan->total);
-    output_print(out, "\nEach further session takes up to %s.\n",
+    output_print(out, "\nEach further session takes up to %s",
                  size_text(library->session_bytes).text);
+    if (library->session_device_bytes)
+        output_print(out, ", and %s on %s", size_text(library->session_device_bytes).text,
+                     library->device);
+    output_print(out, ".\n");
+    if (placement_has_gpu(&plan->where))
+        print_device_memory(out, plan);
     output_print(out, "%s: private memory peaks at %s",
                  library->fits ? "It fits" : "It does not fit",
                  size_text(plan->peak_private_bytes).text);
@@ -60,9 +94,21 @@ static void put_bytes(json_writer *json, const char *key, tare_bytes bytes) {
     json_close(json, '}');
 }
 
+static void put_device_memory(json_writer *json, const whole_plan *plan) {
+    const tare_plan *library = &plan->where.plan;
+    json_put(json, "session_device_bytes", json_size(library->session_device_bytes));
+    json_put(json, "available_device_bytes", json_size(library->available_device_bytes));
+    json_put(json, "margin_bytes", json_size(library->margin_bytes));
+    json_put(json, "is_unified", json_bool(library->is_unified));
+    json_open(json, "driver", '{');
+    json_put(json, "private_bytes", json_size(plan->driver_private_bytes));
+    json_put(json, "device_bytes", json_driver_size(driver_device_bytes(&plan->where)));
+    json_close(json, '}');
+}
+
 static bool print_json(app_context *app, const char *path, const whole_plan *plan,
                        tare_error *err) {
-    const tare_plan *library = &plan->library;
+    const tare_plan *library = &plan->where.plan;
     json_writer json = json_start(&app->arena, err);
     json_open(&json, NULL, '{');
     json_put(&json, "model", json_string(path));
@@ -82,6 +128,9 @@ static bool print_json(app_context *app, const char *path, const whole_plan *pla
     json_put(&json, "peak_private_bytes", json_size(plan->peak_private_bytes));
     json_put(&json, "session_bytes", json_size(library->session_bytes));
     json_put(&json, "available_bytes", json_size(library->available_bytes));
+    placement_put(&plan->where, &json);
+    if (placement_has_gpu(&plan->where))
+        put_device_memory(&json, plan);
     json_put(&json, "fits", json_bool(library->fits));
     json_close(&json, '}');
     return json_print(&json, &app->out);
@@ -99,6 +148,45 @@ static bool survey_input(conversation *c, run_settings *s, forecast *ahead, tare
     return survey_sight(c->app, &s->model, err);
 }
 
+static bool make_plan(const model_settings *model, whole_plan *plan, tare_error *err) {
+    uint64_t before = tr_process_usage_now().private_bytes;
+    tare_runtime *runtime = model_open_runtime(model, err);
+    bool ok = runtime && model_plan(runtime, model, &plan->where, err);
+    plan->driver_private_bytes = TR_MAX(tr_process_usage_now().private_bytes, before) - before;
+    tare_runtime_close(runtime);
+    if (!ok)
+        return false;
+    const tare_memory *memory = &plan->where.plan.memory;
+    plan->program.private_bytes =
+        before + APP_ALLOWANCE_BYTES + forecast_picture_bytes(&plan->input, memory);
+    plan->total = memory->total;
+    plan->total.private_bytes += plan->program.private_bytes;
+    plan->peak_private_bytes = memory->peak_private_bytes + plan->program.private_bytes;
+    return true;
+}
+
+static bool refuse_plan(const tare_plan *library, const model_settings *model, tare_error *err) {
+    uint64_t device_bytes = library->memory.total.device_bytes;
+    uint64_t machine_bytes =
+        library->memory.peak_private_bytes + (library->is_unified ? device_bytes : 0);
+    if (device_bytes > library->available_device_bytes)
+        return TR_FAIL(err, TARE_ERROR_MEMORY,
+                       "the model needs %s on %s, but %s is available; lower -ngl, -c, -b or -np",
+                       size_text(device_bytes).text, library->device,
+                       size_text(library->available_device_bytes).text);
+    if (device_bytes && machine_bytes <= library->available_bytes)
+        return TR_FAIL(err, TARE_ERROR_MEMORY,
+                       "the model needs a larger buffer than %s allows; lower -b or -ngl",
+                       library->device);
+    return TR_FAIL(err, TARE_ERROR_MEMORY,
+                   "the model needs %s of private%s memory, but %s is available; lower -c, -b or "
+                   "-np%s%s",
+                   size_text(machine_bytes).text, library->is_unified ? " and device" : "",
+                   size_text(library->available_bytes).text,
+                   model->sees ? ", or --image-max-tokens" : "",
+                   model->copy_weights ? ", or leave out --no-mmap" : "");
+}
+
 static bool run(app_context *app, void *settings, tare_error *err) {
     run_settings *s = settings;
     conversation c;
@@ -106,32 +194,22 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     if (!run_check(s, err) || !run_prepare(app, s, &c, err) || !survey_input(&c, s, &ahead, err))
         return false;
     s->model.context_tokens = ahead.context_tokens;
-    whole_plan plan = {.sessions = TR_MAX(s->model.sessions, 1), .input = ahead};
-    plan.program.private_bytes = tr_process_usage_now().private_bytes + APP_ALLOWANCE_BYTES;
-    if (!model_plan(&s->model, &plan.library, err))
+    whole_plan plan = {.budget_bytes = s->model.device.budget_bytes,
+                       .sessions = TR_MAX(s->model.sessions, 1),
+                       .input = ahead};
+    if (!make_plan(&s->model, &plan, err))
         return false;
-    const tare_memory *memory = &plan.library.memory;
-    plan.program.private_bytes += forecast_picture_bytes(&ahead, memory);
-    plan.total = memory->total;
-    plan.total.private_bytes += plan.program.private_bytes;
-    plan.peak_private_bytes = memory->peak_private_bytes + plan.program.private_bytes;
-
     if (!s->json)
         print_table(&app->out, s->model.path, &plan);
     else if (!print_json(app, s->model.path, &plan, err))
         return false;
-    return plan.library.fits ||
-           TR_FAIL(
-               err, TARE_ERROR_MEMORY,
-               "the model needs %s of private memory, but %s is available; lower -c, -b or -np%s%s",
-               size_text(memory->peak_private_bytes).text,
-               size_text(plan.library.available_bytes).text,
-               s->model.sees ? ", or --image-max-tokens" : "",
-               s->model.copy_weights ? ", or leave out --no-mmap" : "");
+    return plan.where.plan.fits || refuse_plan(&plan.where.plan, &s->model, err);
 }
 
 static const flag_group groups[] = {{"Model", model_source_flags, AT(model)},
                                     {"Loading", model_loading_flags, AT(model)},
+                                    {"GPU", device_placement_flags, AT(model.device)},
+                                    {"Its driver", device_driver_flags, AT(model.device)},
                                     {"Images and video", attachment_flags, AT(attachments)},
                                     {"Vision encoder", model_vision_flags, AT(model)},
                                     {"Output", flags, 0},

@@ -1,5 +1,6 @@
 /* tare run: answers a prompt, chats, or hands a folder to each.c. */
 #include "cli/commands.h"
+#include "cli/context.h"
 #include "cli/each.h"
 #include "cli/survey.h"
 #include "cli/usage.h"
@@ -37,11 +38,10 @@ static bool converse(conversation *c, const run_settings *s, tare_error *err) {
 }
 
 /* Loads an encoder only if an image can come, and plans only for the images that are known. */
-static bool choose_sight(conversation *c, run_settings *s, tare_error *err) {
+static bool choose_sight(conversation *c, run_settings *s, forecast *ahead, tare_error *err) {
     model_settings *model = &s->model;
-    forecast unused;
     if (s->attachments.count)
-        return survey_turn(c, model, &s->attachments, s->prompt ? s->prompt : "", &unused, err);
+        return survey_turn(c, model, &s->attachments, s->prompt ? s->prompt : "", ahead, err);
     bool image_can_come = s->interactive && !s->raw;
     bool named_projector = model->projector_path && !model->projector_is_from_hub;
     if ((image_can_come || named_projector) && !survey_sight(c->app, model, err))
@@ -51,16 +51,46 @@ static bool choose_sight(conversation *c, run_settings *s, tare_error *err) {
     return true;
 }
 
+/* Counts a text that may outgrow the default context. What is wrong with it is told in its turn. */
+static void forecast_long_text(conversation *c, const run_settings *s, forecast *ahead) {
+    model_settings text_only = s->model;
+    text_only.projector_path = NULL;
+    text_only.no_projector = true;
+    tare_error ignored;
+    if (s->prompt && context_may_grow(c, s->prompt))
+        survey_turn(c, &text_only, &s->attachments, s->prompt, ahead, &ignored);
+}
+
+/* Layers fill what the planned context leaves of a GPU, so the context cannot count on growing
+ * later. It is planned for the first turn, unless memory is too short for that. */
+static bool load(loaded_model *loaded, conversation *c, run_settings *s, tare_error *err) {
+    forecast ahead = {0};
+    if (!choose_sight(c, s, &ahead, err))
+        return false;
+    bool plans_ahead = !s->model.context_tokens && !device_is_cpu(&s->model.device);
+    if (plans_ahead && !s->attachments.count)
+        forecast_long_text(c, s, &ahead);
+    if (plans_ahead && ahead.context_tokens > DEFAULT_CONTEXT_TOKENS) {
+        model_settings larger = s->model;
+        larger.context_tokens = ahead.context_tokens;
+        bool ok = model_open(loaded, c->app, &larger, err);
+        if (ok || err->status != TARE_ERROR_MEMORY)
+            return ok;
+        model_close(loaded);
+    }
+    return model_open(loaded, c->app, &s->model, err);
+}
+
 static bool load_and_converse(conversation *c, run_settings *s, tare_error *err) {
     app_context *app = c->app;
     tr_process_usage usage[MOMENT_COUNT] = {[BEFORE_LOADING] = tr_process_usage_now()};
     loaded_model loaded = {0};
-    if (!choose_sight(c, s, err) || !model_open(&loaded, app, &s->model, err) ||
-        !conversation_start(c, loaded.model, &s->attachments, err)) {
+    if (!load(&loaded, c, s, err) || !conversation_start(c, loaded.model, &s->attachments, err)) {
         conversation_clear(c);
         model_close(&loaded);
         return false;
     }
+    c->runtime = loaded.runtime;
     c->sampling = sampling_for(loaded.model, &s->sampling);
     uint64_t seed = c->sampling.seed;
     bool ok = converse(c, s, err);
@@ -71,6 +101,7 @@ static bool load_and_converse(conversation *c, run_settings *s, tare_error *err)
     if (has_object) {
         json_open(&json, NULL, '{');
         put_answer(&json, c, seed);
+        placement_put(&loaded.placement, &json);
     }
     usage[WHILE_LOADED] = tr_process_usage_now();
     conversation_clear(c);
@@ -115,6 +146,8 @@ static const flag_group groups[] = {
     {"Chat template", template_source_flags, AT(template)},
     {"Its variables", template_variable_flags, AT(template)},
     {"Loading (without -c, the context grows to fit the input)", model_loading_flags, AT(model)},
+    {"GPU", device_placement_flags, AT(model.device)},
+    {"Its driver", device_driver_flags, AT(model.device)},
     {NULL, llama_flags, 0},
     {0}};
 

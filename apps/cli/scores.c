@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "cli/saved_run.h"
-#include "common/json_writer.h"
 
 static size_t likeliest(const float *values, size_t count) {
     size_t best = 0;
@@ -96,7 +95,8 @@ static void report_comparison(scores *s, output *out, json_writer *json) {
     report(out, json, mean_of("Same top p", "same_top_percent", &s->same_top, 100));
 }
 
-bool scores_print(scores *s, app_context *app, int32_t chunks, bool as_json, tare_error *err) {
+bool scores_print(scores *s, app_context *app, int32_t chunks, const placement *where, bool as_json,
+                  tare_error *err) {
     figure perplexity = exponential_of("PPL", "perplexity", &s->loss);
     if (!as_json) {
         output_print(&app->out, "Final estimate: PPL = %.4f +/- %.5f\n", perplexity.value,
@@ -112,6 +112,7 @@ bool scores_print(scores *s, app_context *app, int32_t chunks, bool as_json, tar
     report(NULL, &json, perplexity);
     if (s->divergence.count)
         report_comparison(s, NULL, &json);
+    placement_put(where, &json);
     json_close(&json, '}');
     return json_print(&json, &app->out);
 }

@@ -2,7 +2,7 @@
 #ifndef TARE_APPS_CLI_SCORES_H
 #define TARE_APPS_CLI_SCORES_H
 
-#include "common/app.h"
+#include "common/placement.h"
 #include "common/statistics.h"
 
 /* Starts zeroed. A loss is the negative log-probability of the token that came. */
@@ -20,6 +20,7 @@ void scores_add(scores *s, const float *row, tare_token next);
 void scores_compare(scores *s, const float *row, const float *base, size_t count, tare_token next);
 
 /* Sorts `divergences`. */
-bool scores_print(scores *s, app_context *app, int32_t chunks, bool as_json, tare_error *err);
+bool scores_print(scores *s, app_context *app, int32_t chunks, const placement *where, bool as_json,
+                  tare_error *err);
 
 #endif

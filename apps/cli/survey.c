@@ -17,6 +17,7 @@ static bool may_see(const model_settings *model) {
 
 bool survey_open(loaded_model *loaded, app_context *app, model_settings *model, tare_error *err) {
     model_settings light = *model;
+    light.is_survey = true;
     light.sees = may_see(model);
     light.planned_image = (tare_image){0};
     light.context_tokens = light.batch_rows = light.sessions = light.threads = 1;

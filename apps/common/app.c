@@ -6,10 +6,9 @@ enum { STATUS_OK = 0, STATUS_FAILED = 1, STATUS_WRONG_CALL = 2, STATUS_INTERRUPT
 
 void app_start(app_context *app) {
     os_handle_signals();
+    *app = (app_context){.out = output_to(stdout), .log = output_to(stderr)};
     tr_account_init_root(&app->account, NULL);
     app->arena = tr_arena_make(&app->account, TARE_FOR_TEXT);
-    app->out = output_to(stdout);
-    app->log = output_to(stderr);
 }
 
 int app_finish(app_context *app, bool ok, tare_error *err) {

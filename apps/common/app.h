@@ -11,10 +11,11 @@
 #define APP_ALLOWANCE_BYTES TR_MIB
 
 typedef struct app_context {
-    tr_account account; /* the program's own memory, apart from any runtime's */
-    tr_arena arena;     /* lives until the program ends */
-    output out;         /* results */
-    output log;         /* all else */
+    tr_account account;      /* the program's own memory, apart from any runtime's */
+    tr_arena arena;          /* lives until the program ends */
+    output out;              /* results */
+    output log;              /* all else */
+    uint64_t told_placement; /* the hash of the last line that said where a model runs */
 } app_context;
 
 void app_start(app_context *app);

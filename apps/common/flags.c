@@ -5,8 +5,7 @@
 
 #define HELP_COLUMN 34
 
-/* Takes the text up to the next separator off the front of `rest`, which ends with NULL data. */
-static tr_text take_item(tr_text *rest, char separator) {
+tr_text flag_take_item(tr_text *rest, char separator) {
     const char *end = memchr(rest->data, separator, rest->size);
     tr_text item = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
     *rest = end ? (tr_text){end + 1, rest->size - item.size - 1} : (tr_text){0};
@@ -31,7 +30,7 @@ static int choice_index(const flag_spec *flag, const char *value) {
     if (flag->value[0] == '[')
         rest = (tr_text){rest.data + 1, rest.size - 2};
     for (int index = 0; rest.data; index++)
-        if (tr_text_is(take_item(&rest, '|'), value))
+        if (tr_text_is(flag_take_item(&rest, '|'), value))
             return index;
     return -1;
 }
@@ -85,15 +84,41 @@ bool flag_integer(const flag_use *use, tare_error *err) {
            expected_number("a whole number", use, err);
 }
 
-bool flag_numbers(const flag_use *use, tare_error *err) {
+typedef bool number_parser(const flag_spec *flag, tr_text text, int32_t *result);
+
+static bool read_list(const flag_use *use, number_parser *parse, tare_error *err) {
     number_list *list = use->field;
     for (tr_text rest = tr_text_of(use->value); rest.data;) {
         if (list->count == TR_COUNT(list->items))
             return TR_FAIL(err, TARE_ERROR_ARGUMENT, "takes at most %zu values", list->count);
-        if (!parse_integer(use->flag, take_item(&rest, ','), &list->items[list->count++]))
+        if (!parse(use->flag, flag_take_item(&rest, ','), &list->items[list->count++]))
             return expected_number("a comma list of whole numbers", use, err);
     }
     return true;
+}
+
+bool flag_numbers(const flag_use *use, tare_error *err) {
+    return read_list(use, parse_integer, err);
+}
+
+static bool parse_amount(const flag_spec *flag, tr_text text, int32_t *result) {
+    *result = tr_text_is(text, "auto") ? AMOUNT_AUTO : AMOUNT_ALL;
+    if (!tr_text_is(text, "auto") && !tr_text_is(text, "all") && !parse_integer(flag, text, result))
+        return false;
+    if (*result < AMOUNT_AUTO)
+        *result = AMOUNT_ALL;
+    return true;
+}
+
+bool flag_amount(const flag_use *use, tare_error *err) {
+    given_amount *field = use->field;
+    field->is_given = true;
+    return parse_amount(use->flag, tr_text_of(use->value), &field->value) ||
+           expected("a count, auto or all", use, err);
+}
+
+bool flag_amounts(const flag_use *use, tare_error *err) {
+    return read_list(use, parse_amount, err);
 }
 
 static bool read_real(const flag_use *use, double *value, tare_error *err) {
@@ -133,8 +158,7 @@ bool flag_bytes(const flag_use *use, tare_error *err) {
 
 /* ---- Parsing ---- */
 
-/* As in llama.cpp, an underscore may stand for a dash. */
-static bool spells(tr_text typed, tr_text name) {
+bool flag_spells(tr_text typed, tr_text name) {
     if (typed.size != name.size)
         return false;
     for (size_t i = 0; i < name.size; i++)
@@ -148,7 +172,7 @@ static const flag_spec *find(const flag_group *groups, tr_text typed, size_t *of
         for (const flag_spec *flag = group->flags; flag->names; flag++) {
             *offset = group->offset + flag->offset;
             for (tr_text rest = tr_text_of(flag->names); rest.data;)
-                if (spells(typed, take_item(&rest, ' ')))
+                if (flag_spells(typed, flag_take_item(&rest, ' ')))
                     return flag;
         }
     }
@@ -206,7 +230,7 @@ bool flags_parse(const flag_group *groups, char **arguments, void *settings, tr_
 static void print_flag(const flag_spec *flag, output *out) {
     size_t column = 0;
     for (tr_text rest = tr_text_of(flag->names); rest.data;) {
-        tr_text name = take_item(&rest, ' ');
+        tr_text name = flag_take_item(&rest, ' ');
         output_print(out, "%s%.*s", column ? ", " : "  ", TR_QUOTE(name));
         column += 2 + name.size;
     }

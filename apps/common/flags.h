@@ -44,6 +44,15 @@ typedef struct number_list {
     size_t count;
 } number_list;
 
+/* A number, "auto" or "all". As in llama.cpp, -1 is auto and any lower number is all. */
+typedef struct given_amount {
+    bool is_given;
+    int32_t value;
+} given_amount;
+
+#define AMOUNT_AUTO (-1)
+#define AMOUNT_ALL INT32_MAX
+
 flag_parser flag_set;     /* bool */
 flag_parser flag_clear;   /* bool */
 flag_parser flag_text;    /* const char * */
@@ -51,9 +60,17 @@ flag_parser flag_texts;   /* text_list, an item for each use */
 flag_parser flag_choice;  /* int, the index of the choice */
 flag_parser flag_integer; /* int32_t */
 flag_parser flag_numbers; /* number_list, from "1,2,3" */
+flag_parser flag_amount;  /* given_amount */
+flag_parser flag_amounts; /* number_list, from "0,8,all" */
 flag_parser flag_real;    /* float */
 flag_parser flag_double;  /* double */
 flag_parser flag_bytes;   /* uint64_t, from "512M" or "1.5GiB" */
+
+/* Takes the text up to the next separator off the front of `rest`, which ends with NULL data. */
+tr_text flag_take_item(tr_text *rest, char separator);
+
+/* As in llama.cpp, an underscore may stand for a dash. */
+bool flag_spells(tr_text typed, tr_text name);
 
 /* Fails with TARE_ERROR_ARGUMENT. Stops at -h or --help, and sets `wants_help`. */
 bool flags_parse(const flag_group *groups, char **arguments, void *settings, tr_arena *arena,

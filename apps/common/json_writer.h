@@ -43,6 +43,10 @@ static inline tr_json json_string(const char *value) {
     return value ? tr_json_string(tr_text_of(value)) : (tr_json){.kind = TR_JSON_NULL};
 }
 
+static inline tr_json json_text_or_null(const char *text) {
+    return json_string(text[0] ? text : NULL);
+}
+
 /* Writes the value and a line end. */
 bool json_print(json_writer *json, output *out);
 

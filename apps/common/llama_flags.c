@@ -32,19 +32,22 @@ const flag_spec llama_flags[] = {
     {"--jinja --mlock --warmup --no-warmup -cb --cont-batching -nocb --no-cont-batching "
      "-kvu --kv-unified -no-kvu --no-kv-unified --swa-full --no-context-shift --no-webui "
      "--repack -nr --no-repack --no-host -kvo --kv-offload -nkvo --no-kv-offload "
-     "--op-offload --no-op-offload -cmoe --cpu-moe --simple-io "
-     "--no-mmproj --mmproj-offload --no-mmproj-offload "
+     "--op-offload --no-op-offload --simple-io "
      "-v --verbose --log-verbose --log-prefix --no-log-prefix --log-timestamps "
      "--no-log-timestamps --log-disable --progress",
      NULL, .parse = ignore},
     {"-fa --flash-attn -co --color --log-colors -fit --fit", "[on|off|auto|0|1]", .parse = ignore},
-    {"-ngl --gpu-layers --n-gpu-layers -ncmoe --n-cpu-moe -sm --split-mode -ts --tensor-split "
+    {"-sm --split-mode -ts --tensor-split "
      "-mg --main-gpu -ot --override-tensor -tb --threads-batch --prio --poll --numa "
-     "-lm --load-mode -mmdev --mmproj-device --mtmd-batch-max-tokens "
+     "-fitt --fit-target -lm --load-mode --mtmd-batch-max-tokens "
      "--cache-reuse -cram --cache-ram --keep -lv --verbosity --log-verbosity",
      "VALUE", .parse = ignore},
 
-    {"-dev --device", "none", refuse_unless_off, .help = "tare runs on the CPU"},
+    /* Only for commands that compute nothing, or see nothing. The others list these themselves. */
+    {"-cmoe --cpu-moe --no-mmproj --mmproj-offload --no-mmproj-offload", NULL, .parse = ignore},
+    {"-dev --device -ngl --gpu-layers --n-gpu-layers -ncmoe --n-cpu-moe -mmdev --mmproj-device",
+     "VALUE", .parse = ignore},
+
     {"--mirostat --dry-multiplier --xtc-probability --dynatemp-range", "0", refuse_unless_off,
      .help = SAMPLERS},
     {"--typical --typical-p", "1", refuse_unless_off, .help = SAMPLERS},

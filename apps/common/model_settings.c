@@ -35,12 +35,23 @@ const flag_spec model_loading_flags[] = {
      .help = "on private memory, such as 4G [what is available]"},
     {0}};
 
+/* The encoder shares the model's GPU or has none, so only "none" changes anything. */
+static bool parse_encoder_device(const flag_use *use, tare_error *err) {
+    (void)err;
+    *(bool *)use->field = strcmp(use->value, "none") == 0;
+    return true;
+}
+
 const flag_spec model_vision_flags[] = {
     {"-mm --mmproj", "FILE", flag_text, AT(projector_path),
      .help = "the vision projector of a GGUF model [that of -hf]"},
     {"--no-mmproj --no-mmproj-auto", NULL, flag_set, AT(no_projector),
      .help = "fetch and load no vision encoder unasked"},
     {"--mmproj-auto", NULL, flag_clear, .offset = AT(no_projector)},
+    {"--no-mmproj-offload", NULL, flag_set, AT(device.encoder_on_cpu),
+     .help = "run the vision encoder on the CPU"},
+    {"--mmproj-offload", NULL, flag_clear, .offset = AT(device.encoder_on_cpu)},
+    {"-mmdev --mmproj-device", "NAME", parse_encoder_device, .offset = AT(device.encoder_on_cpu)},
     {"--image-min-tokens", "N", flag_integer, AT(image_min_tokens), .least = -1,
      .most = MAX_IMAGE_TOKENS, .help = "enlarge an image or a frame to this [the model's]"},
     {"--image-max-tokens", "N", flag_integer, AT(image_max_tokens), .least = -1,
@@ -79,12 +90,25 @@ bool model_locate(app_context *app, model_settings *settings, tare_error *err) {
     return true;
 }
 
+static bool will_compute(const model_settings *settings) {
+    return !settings->is_survey && !settings->vocabulary_only;
+}
+
 tare_runtime *model_open_runtime(const model_settings *settings, tare_error *err) {
     tare_runtime_options options = TARE_RUNTIME_OPTIONS_INIT;
     options.threads = TR_MAX(settings->threads, 0);
     options.memory_limit_bytes = settings->memory_limit_bytes;
     options.cpu_kernels = settings->cpu_kernels;
-    return tare_runtime_open(&options, err);
+    options.submission_multiplies = settings->device.submission_multiplies;
+    options.gpu_paths_off = settings->device.paths_off;
+    tare_runtime *runtime = tare_runtime_open(&options, err);
+    const char *library = settings->device.vulkan_library;
+    if (runtime && library && will_compute(settings) && !device_is_cpu(&settings->device) &&
+        tare_backend_load(runtime, "vulkan", library, err) != TARE_OK) {
+        tare_runtime_close(runtime);
+        return NULL;
+    }
+    return runtime;
 }
 
 static tare_model_options options_from(const model_settings *settings) {
@@ -106,16 +130,20 @@ static tare_model_options options_from(const model_settings *settings) {
         options.image_max_tokens = TR_MAX(settings->image_max_tokens, 0);
         options.planned_image = settings->planned_image.width ? &settings->planned_image : NULL;
     }
+    if (will_compute(settings))
+        device_apply(&settings->device, &options);
+    else
+        options.device = DEVICE_CPU;
     return options;
 }
 
-bool model_plan(const model_settings *settings, tare_plan *plan, tare_error *err) {
+bool model_plan(tare_runtime *runtime, const model_settings *settings, placement *planned,
+                tare_error *err) {
     tare_model_options options = options_from(settings);
-    *plan = (tare_plan)TARE_PLAN_INIT;
-    tare_runtime *runtime = model_open_runtime(settings, err);
-    bool ok = runtime && tare_model_plan(runtime, settings->path, &options, plan, err) == TARE_OK;
-    tare_runtime_close(runtime);
-    return ok;
+    *planned = (placement){.plan = TARE_PLAN_INIT};
+    if (tare_model_plan(runtime, settings->path, &options, &planned->plan, err) != TARE_OK)
+        return device_blame(&settings->device, err);
+    return placement_read_device(planned, runtime, err);
 }
 
 bool model_open(loaded_model *loaded, app_context *app, const model_settings *settings,
@@ -123,15 +151,21 @@ bool model_open(loaded_model *loaded, app_context *app, const model_settings *se
     *loaded = (loaded_model){.runtime = model_open_runtime(settings, err)};
     if (!loaded->runtime)
         return false;
-    progress_line progress = progress_start(&app->log, "Reading the weights");
+    progress_line progress = progress_start(&app->log, "Loading the weights");
     tare_model_options options = options_from(settings);
     options.on_progress = progress_update;
     options.user = &progress;
     loaded->model = tare_model_load(loaded->runtime, settings->path, &options, err);
     progress_end(&progress);
     if (!loaded->model)
-        return false;
+        return device_blame(&settings->device, err);
     loaded->info = tare_model_get_info(loaded->model);
+    if (will_compute(settings)) {
+        if (!placement_read(&loaded->placement, loaded->runtime, loaded->model, err))
+            return false;
+        if (!settings->is_placement_told)
+            placement_tell(&loaded->placement, app);
+    }
     return not_interrupted(err);
 }
 

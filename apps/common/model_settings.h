@@ -3,7 +3,8 @@
 #define TARE_APPS_COMMON_MODEL_SETTINGS_H
 
 #include "common/app.h"
-#include "common/flags.h"
+#include "common/device_settings.h"
+#include "common/placement.h"
 #include "hub/hub.h"
 
 #define MAX_CONTEXT_TOKENS (1 << 24)
@@ -29,6 +30,7 @@ typedef struct model_settings {
     const char *projector_path;
     bool no_projector;
     int32_t image_min_tokens, image_max_tokens;
+    device_settings device;
 
     /* Set by commands, and by no shared flag. */
     hub_projector hub_projector;
@@ -38,6 +40,8 @@ typedef struct model_settings {
     int32_t logit_rows;
     bool vocabulary_only;
     bool profile;
+    bool is_placement_told;
+    bool is_survey; /* nothing will be computed, so no GPU is opened and no placement is told */
 } model_settings;
 
 extern const flag_spec model_source_flags[];
@@ -51,15 +55,17 @@ bool model_check(const model_settings *settings, tare_error *err);
 bool model_locate(app_context *app, model_settings *settings, tare_error *err);
 
 tare_runtime *model_open_runtime(const model_settings *settings, tare_error *err);
-bool model_plan(const model_settings *settings, tare_plan *plan, tare_error *err);
+bool model_plan(tare_runtime *runtime, const model_settings *settings, placement *planned,
+                tare_error *err);
 
 typedef struct loaded_model {
     tare_runtime *runtime;
     tare_model *model;
     const tare_model_info *info;
+    placement placement; /* as it was loaded; not of a survey or a vocabulary */
 } loaded_model;
 
-/* Opens a runtime and loads the model. Close it whether or not this succeeds. */
+/* Opens a runtime, loads the model and tells where it runs. Close it, even if this fails. */
 bool model_open(loaded_model *loaded, app_context *app, const model_settings *settings,
                 tare_error *err);
 void model_close(loaded_model *loaded);

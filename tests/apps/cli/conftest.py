@@ -1,7 +1,9 @@
 """A tiny model, and short ways to call the command line with it."""
 
 import json
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from apps.cli.terminal import Terminal
@@ -75,6 +77,15 @@ def unsanitized(program):
         pytest.skip("a sanitizer's own memory would be measured")
 
 
+@pytest.fixture(scope="session")
+def with_faults(tmp_path_factory):
+    """An environment that preloads faults.c."""
+    library = tmp_path_factory.mktemp("faults") / "faults.so"
+    source = Path(__file__).with_name("faults.c")
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library], check=True)
+    return os.environ | {"LD_PRELOAD": str(library)}
+
+
 @pytest.fixture
 def start(program):
     """Starts the command line on pipes, and ends it with the test."""
@@ -95,8 +106,8 @@ def start(program):
 def on_terminal(program):
     terminals = []
 
-    def run(*arguments):
-        terminals.append(Terminal([program, *map(str, arguments)]))
+    def run(*arguments, **options):
+        terminals.append(Terminal([program, *map(str, arguments)], **options))
         return terminals[-1]
 
     yield run

@@ -1,11 +1,12 @@
-/* Preloaded by test_memory.py. Leaks what $LEAK names each time that a file is mapped, and grants
- * only the first $RESERVATIONS requests for memory. */
+/* Preloaded by tests. Leaks what $LEAK names, $LEAK_TIMES over, each time that a model is
+ * mapped, and grants only the first $RESERVATIONS requests for memory. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define LEAKED_BYTES 100000
@@ -17,9 +18,17 @@ static void *sleep_for_ever(void *unused) {
     return unused;
 }
 
-static bool leaks(const char *kind, int descriptor) {
+static bool leaks(const char *kind) {
     const char *chosen = getenv("LEAK");
-    return descriptor >= 0 && chosen && strcmp(chosen, kind) == 0;
+    return chosen && strcmp(chosen, kind) == 0;
+}
+
+/* A driver maps files too, but to write them. */
+static long times_to_leak(int access, int descriptor) {
+    const char *times = getenv("LEAK_TIMES");
+    if (descriptor < 0 || access != PROT_READ)
+        return 0;
+    return times ? strtol(times, NULL, 10) : 1;
 }
 
 static bool runs_out(int descriptor) {
@@ -29,21 +38,22 @@ static bool runs_out(int descriptor) {
 }
 
 typedef void *map_fn(void *start, size_t size, int access, int flags, int descriptor, off_t offset);
-map_fn mmap64;
 
 void *mmap64(void *start, size_t size, int access, int flags, int descriptor, off_t offset) {
     map_fn *map;
     *(void **)&map = dlsym(RTLD_NEXT, "mmap64");
     if (runs_out(descriptor))
         size = SIZE_MAX / 2; /* so that the system itself refuses */
-    pthread_t thread;
-    if (leaks("private memory", descriptor))
-        leaked = memset(malloc(LEAKED_BYTES), 1, LEAKED_BYTES);
-    else if (leaks("mappings", descriptor))
-        map(NULL, size, access, flags, descriptor, offset);
-    else if (leaks("descriptors", descriptor))
-        dup(descriptor);
-    else if (leaks("threads", descriptor))
-        pthread_create(&thread, NULL, sleep_for_ever, NULL);
+    for (long left = times_to_leak(access, descriptor); left > 0; left--) {
+        pthread_t thread;
+        if (leaks("private memory"))
+            leaked = memset(malloc(LEAKED_BYTES), 1, LEAKED_BYTES);
+        else if (leaks("mappings"))
+            map(NULL, size, access, flags, descriptor, offset);
+        else if (leaks("descriptors"))
+            dup(descriptor);
+        else if (leaks("threads"))
+            pthread_create(&thread, NULL, sleep_for_ever, NULL);
+    }
     return map(start, size, access, flags, descriptor, offset);
 }

@@ -13,7 +13,7 @@ PATIENCE_SECONDS = 60
 
 
 class Terminal:
-    def __init__(self, command):
+    def __init__(self, command, env=os.environ):
         self.keys, device = os.openpty()
         termios.tcsetwinsize(device, (24, 200))
         self.unread = b""
@@ -22,7 +22,7 @@ class Terminal:
             stdin=device,
             stdout=device,
             stderr=device,
-            env=os.environ | {"TERM": "xterm", "LC_ALL": "C", "EDITRC": os.devnull},
+            env=env | {"TERM": "xterm", "LC_ALL": "C", "EDITRC": os.devnull},
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
         )

@@ -150,6 +150,7 @@ def test_a_model_cannot_send_escapes_to_a_terminal(on_terminal, succeed, model, 
     call = ["run", "-m", model, "-st", "-p", "hi", "-n", 2, "-l", f"{escape}+500"]
     assert succeed(*call) == b"\x1b\x1b\n"
     terminal = on_terminal(*call)
+    assert terminal.read_until("\n") == "tare: running on the CPU\n"
     assert terminal.read_until("\n") == "\\x1b\\x1b\n"
     assert terminal.status() == 0
 

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 COMMANDS = ["run", "plan", "audit", "bench", "perplexity", "inspect", "tokenize", "template"]
+COMMANDS += ["devices"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -15,7 +16,7 @@ def test_help_fits_a_terminal_and_lists_each_flag_once(succeed, command):
     assert text == succeed("help", command).decode()
     assert max(map(len, text.splitlines())) <= 100
     names = re.findall(r"^  (-[-\w]+)", text, re.MULTILINE)
-    assert "-m" in names
+    assert "-m" in names or command == "devices"
     assert len(names) == len(set(names))
 
 
@@ -67,6 +68,12 @@ def test_the_manual_names_every_flag(succeed, request):
         (["run", "--each", ".", "--image", "a.png"], "no --image"),
         (["run", "--each", ".", "--jsonl", "-", "--json"], "give only one"),
         (["run", "--audio", "a.wav"], "--audio: not supported"),
+        (["run", "-ngl", "most"], "-ngl: expected a count, auto or all"),
+        (["run", "-ncmoe", "-1"], "-ncmoe: expected a count"),
+        (["run", "-dev", "Vulkan0,Vulkan1"], "-dev: expected one device"),
+        (["run", "--gpu-paths-off", "import,dot"], "integer-dot"),
+        (["run", "--submission-budget", "0"], "--submission-budget: expected a number"),
+        (["bench", "-ngl", "0,,all"], "comma list"),
         (["plan", "--memory-limit", "4X"], "a size such as"),
         (["bench", "-p", "1,,2"], "comma list"),
         (["bench", "-o", "sql"], "md|csv|json|jsonl"),
@@ -83,6 +90,11 @@ def test_a_wrong_call_exits_2_and_names_the_cause(refusal, arguments, cause):
 def test_harmless_flags_of_llama_cli_change_nothing(answer):
     harmless = "--jinja -fa -ngl 99 -fa on --mlock --no-warmup --mirostat 0 --typical 1.0 -ctk f16"
     assert answer(*harmless.split(), "-p", "hi")["text"] == answer("-p", "hi")["text"]
+
+
+def test_commands_that_compute_nothing_ignore_placement(succeed, model):
+    call = ["tokenize", "-m", model, "-p", "hi"]
+    assert succeed(*call, "-ngl", 99, "-dev", "Vulkan7", "-cmoe") == succeed(*call)
 
 
 def test_long_flags_take_an_equals_sign_and_underscores(answer):

@@ -2,10 +2,7 @@
 
 import itertools
 import json
-import os
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 from apps.cli.pictures import paint
@@ -58,15 +55,6 @@ def test_an_audit_passes(succeed, models, name):
     for cycle in audit["cycles"]:
         assert (cycle["while_loaded"]["threads"], cycle["after_close"]["threads"]) == (2, 1)
         assert 0 < cycle["ledger_private_bytes"] <= audit["plan_peak_private_bytes"]
-
-
-@pytest.fixture(scope="module")
-def with_faults(tmp_path_factory):
-    """An environment that preloads faults.c."""
-    library = tmp_path_factory.mktemp("faults") / "faults.so"
-    source = Path(__file__).with_name("faults.c")
-    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library], check=True)
-    return os.environ | {"LD_PRELOAD": str(library)}
 
 
 @pytest.mark.usefixtures("unsanitized")

@@ -137,7 +137,8 @@ def test_a_failed_or_interrupted_save_keeps_the_earlier_run(
 
     assert "File too large" in refusal(*call, status=1, preexec_fn=limit_files)
     process = start(*call)
-    process.stderr.readline()
+    assert process.stderr.readline().startswith(b"tare: running on")
+    assert process.stderr.readline().startswith(b"[1/")
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == 130
     assert path.read_bytes() == base.read_bytes()

@@ -228,7 +228,7 @@ def test_a_closed_pipe_stops_the_answer_quietly(start, model):
     process = start("run", "-m", model, "-p", "hi", *ENDLESS)
     process.stdout.read(1)
     process.stdout.close()
-    assert (process.wait(60), process.stderr.read()) == (1, b"")
+    assert (process.wait(60), process.stderr.read()) == (1, b"tare: running on the CPU\n")
 
 
 def test_a_model_truncated_in_use_is_an_error_and_no_crash(start, model, tmp_path):

@@ -1,0 +1,44 @@
+/* The parts of `tare audit`: audit.c runs the cycles, audit_verdict.c judges their figures, and
+ * audit_report.c prints them. */
+#ifndef TARE_APPS_CLI_AUDIT_H
+#define TARE_APPS_CLI_AUDIT_H
+
+#include "base/system.h"
+#include "common/placement.h"
+
+typedef struct cycle_figures {
+    tr_process_usage loaded, closed;
+    uint64_t ledger_bytes, ledger_peak_bytes; /* private, while loaded */
+    uint64_t plan_bytes;                      /* the peak of private memory */
+    uint64_t peak_bytes;    /* private, by the system, sampled while the prompt was read */
+    uint64_t picture_bytes; /* that this program held */
+    int32_t encoded_tokens;
+
+    /* Device memory. The driver's figures may be DRIVER_DOES_NOT_SAY. */
+    uint64_t plan_device_bytes, ledger_device_bytes, ledger_closed_device_bytes;
+    uint64_t driver_loaded_bytes, driver_closed_bytes;
+} cycle_figures;
+
+typedef struct audit {
+    placement planned; /* before the first cycle; each then plans against what is free */
+    tr_process_usage before;
+    cycle_figures *cycles;
+    size_t count;
+    tr_buffer findings; /* apart by "; " */
+} audit;
+
+/* How many cycles come before growth counts. */
+size_t audit_settling_cycles(const audit *a);
+
+/* Whether the driver's figure is this process's use of a GPU, and so can be judged. */
+bool audit_trusts_driver(const audit *a);
+
+/* Fills in the findings. */
+bool audit_judge(audit *a, tare_error *err);
+
+void audit_print_heading(output *out, const audit *a);
+void audit_print_cycle(output *out, const audit *a, size_t index);
+void audit_print_ending(output *out, const audit *a);
+bool audit_print_json(app_context *app, const audit *a, tare_error *err);
+
+#endif
