@@ -1,12 +1,12 @@
 /* Preloaded by tests. Leaks what $LEAK names, $LEAK_TIMES over, each time that a model is
  * mapped, and grants only the first $RESERVATIONS requests for memory. */
 #include <dlfcn.h>
+#include <linux/mman.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #define LEAKED_BYTES 100000
@@ -38,6 +38,7 @@ static bool runs_out(int descriptor) {
 }
 
 typedef void *map_fn(void *start, size_t size, int access, int flags, int descriptor, off_t offset);
+map_fn mmap64;
 
 void *mmap64(void *start, size_t size, int access, int flags, int descriptor, off_t offset) {
     map_fn *map;
