@@ -366,7 +366,7 @@ TARE_API const tare_model_info *tare_model_get_info(const tare_model *model);
  * Kinds count from 0, and past the last it returns NULL. */
 TARE_API const char *tare_model_op_time(const tare_model *model, size_t kind, double *seconds);
 
-/* What a model has asked of GPUs since it was opened. */
+/* What a model has asked of GPUs since it was opened, but for growing and copying caches. */
 typedef struct tare_traffic {
     uint64_t submissions;
     uint64_t recordings; /* submissions that were not replays of an earlier one */

@@ -43,7 +43,8 @@ vec2 cosine_and_sine(float angle) {
 void main() {
     uint row = PLACE.x;
     for (uint i = THREAD; i < pairs; i += gl_WorkGroupSize.x) {
-        precise float angle = float(rows.at[row].position[int(constants.at[pairs + i])]) * constants.at[i];
+        precise float angle =
+            float(rows.at[row].position[int(constants.at[pairs + i])]) * constants.at[i];
         vec2 both = cosine_and_sine(angle) * magnitude;
         result.at[2 * row * pairs + i] = both.x;
         result.at[(2 * row + 1) * pairs + i] = both.y;

@@ -34,7 +34,7 @@ const uint ROUNDS = (ITEMS + PAGE_SLOTS - 1) / PAGE_SLOTS;
 shared vec4 tile[QUERIES][FOURS];
 shared vec4 scores[BUNDLES][PAGE_SLOTS];
 shared float largest[QUERIES], weight[QUERIES], fade[QUERIES];
-shared uint seen[QUERIES];  /* 0 for a query that is not there */
+shared uint seen[QUERIES];     /* 0 for a query that is not there */
 shared uint heads_at[QUERIES]; /* counted over all rows */
 
 #define FOUR_OF(array, b) array[4 * (b)], array[4 * (b) + 1], array[4 * (b) + 2], array[4 * (b) + 3]
@@ -59,7 +59,8 @@ void load_tile(uint row_span, uint key_head, uint first_in_group) {
         bool is_there = row < row_span && in_group < group;
         seen[THREAD] = is_there ? rows.at[PLACE.x + row].seen : 0;
         heads_at[THREAD] = (PLACE.x + row) * heads + key_head * group + in_group;
-        vec4 so_far = is_there && first_page > 0 ? shares.at[share_start(THREAD) + FOURS] : vec4(LEAST, 0, 0, 0);
+        vec4 so_far = is_there && first_page > 0 ? shares.at[share_start(THREAD) + FOURS]
+                                                 : vec4(LEAST, 0, 0, 0);
         largest[THREAD] = so_far.x;
         weight[THREAD] = so_far.y;
     }
@@ -67,7 +68,8 @@ void load_tile(uint row_span, uint key_head, uint first_in_group) {
     for (uint i = THREAD; i < QUERIES * FOURS; i += PAGE_SLOTS) {
         uint query = i / FOURS, four = i % FOURS;
         vec4 values = vec4(0);
-        UNROLLED for (uint k = 0; k < 4; k++)
+        UNROLLED
+        for (uint k = 0; k < 4; k++)
             if (seen[query] > 0 && 4 * four + k < size)
                 values[k] = queries.at[heads_at[query] * size + 4 * four + k];
         tile[query][four] = values * inversesqrt(float(size));
@@ -76,14 +78,17 @@ void load_tile(uint row_span, uint key_head, uint first_in_group) {
 
 void score(Part keys, uint slots) {
     vec4 sums[BUNDLES];
-    UNROLLED for (uint b = 0; b < BUNDLES; b++)
+    UNROLLED
+    for (uint b = 0; b < BUNDLES; b++)
         sums[b] = vec4(0);
     for (uint four = 0; four < FOURS; four++) {
         vec4 key = cached(keys, KEY_TYPE, min(THREAD, slots - 1), four);
-        UNROLLED for (uint query = 0; query < QUERIES; query++)
+        UNROLLED
+        for (uint query = 0; query < QUERIES; query++)
             sums[query / 4][query % 4] += dot(key, tile[query][four]);
     }
-    UNROLLED for (uint b = 0; b < BUNDLES; b++)
+    UNROLLED
+    for (uint b = 0; b < BUNDLES; b++)
         scores[b][THREAD] = sums[b];
 }
 
@@ -93,10 +98,12 @@ void soften(Team team, uint first_slot) {
         uvec4 ends = uvec4(FOUR_OF(seen, b));
         vec4 before = vec4(FOUR_OF(largest, b)), top = before, sum = vec4(0);
         for (uint slot = team.lane; slot < PAGE_SLOTS; slot += team.size)
-            top = max(top, mix(vec4(LEAST), scores[b][slot], lessThan(uvec4(first_slot + slot), ends)));
+            top = max(top,
+                      mix(vec4(LEAST), scores[b][slot], lessThan(uvec4(first_slot + slot), ends)));
         top = team_max(top);
         for (uint slot = team.lane; slot < PAGE_SLOTS; slot += team.size) {
-            scores[b][slot] = mix(vec4(0), exp(scores[b][slot] - top), lessThan(uvec4(first_slot + slot), ends));
+            scores[b][slot] =
+                mix(vec4(0), exp(scores[b][slot] - top), lessThan(uvec4(first_slot + slot), ends));
             sum += scores[b][slot];
         }
         sum = team_sum(sum);
@@ -128,9 +135,12 @@ void main() {
         most_seen = max(most_seen, seen[query]);
 
     mat4 sums[ROUNDS];
-    UNROLLED for (uint i = 0; i < 4 * ROUNDS; i++) {
+    UNROLLED
+    for (uint i = 0; i < 4 * ROUNDS; i++) {
         uint item = min(THREAD + i / 4 * PAGE_SLOTS, ITEMS - 1), query = item / FOURS * 4 + i % 4;
-        sums[i / 4][i % 4] = first_page > 0 && seen[query] > 0 ? shares.at[share_start(query) + item % FOURS] : vec4(0);
+        sums[i / 4][i % 4] = first_page > 0 && seen[query] > 0
+                                 ? shares.at[share_start(query) + item % FOURS]
+                                 : vec4(0);
     }
 
     Team team = my_team();
@@ -143,14 +153,16 @@ void main() {
         soften(team, slot);
         barrier();
         Part values = part_of(cache, slot, values_start + key_head * head_bytes, FOURS, false);
-        UNROLLED for (uint round = 0; round < ROUNDS; round++) {
+        UNROLLED
+        for (uint round = 0; round < ROUNDS; round++) {
             uint item = THREAD + round * PAGE_SLOTS;
             if (item < ITEMS)
                 add_values(sums[round], values, slots, item / FOURS, item % FOURS);
         }
     }
 
-    UNROLLED for (uint i = 0; i < 4 * ROUNDS; i++) {
+    UNROLLED
+    for (uint i = 0; i < 4 * ROUNDS; i++) {
         uint item = THREAD + i / 4 * PAGE_SLOTS, query = item / FOURS * 4 + i % 4;
         if (item < ITEMS && seen[query] > 0)
             shares.at[share_start(query) + item % FOURS] = sums[i / 4][i % 4];

@@ -1,12 +1,14 @@
 /* Writes a group of inputs as TR_AS_BYTES. Its scales are the unit, then each half's sum. */
 void put_as_bytes(Quads to, uint row, uint groups, uint index, vec4 values[8]) {
     uint largest_bits = 0;
-    UNROLLED for (int i = 0; i < 8; i++)
+    UNROLLED
+    for (int i = 0; i < 8; i++)
         largest_bits = largest_magnitude(largest_bits, values[i]);
     float largest = uintBitsToFloat(largest_bits), inverse = largest > 1e-30 ? 127 / largest : 0;
     uvec4 codes[2];
     vec2 sums = vec2(0);
-    UNROLLED for (int i = 0; i < 8; i++) {
+    UNROLLED
+    for (int i = 0; i < 8; i++) {
         vec4 rounded = roundEven(values[i] * inverse);
         uvec4 bytes = uvec4(ivec4(rounded)) & 0xff;
         codes[i / 4][i % 4] = bytes.x | bytes.y << 8 | bytes.z << 16 | bytes.w << 24;

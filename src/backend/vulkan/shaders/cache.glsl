@@ -1,8 +1,8 @@
 /* How a GPU lays out a head's keys, or its values, in a page.
  *
  * Dimensions go in fours: two words of 16-bit floats, or in Q8_0 one word of codes. Keys lie by
- * those fours and values by slot, so that neighbouring threads of attention read neighbouring words.
- * Q8_0's scales follow its codes, and lie the same way. */
+ * those fours and values by slot, so that neighbouring threads of attention read neighbouring
+ * words. Q8_0's scales follow its codes, and lie the same way. */
 struct Part {
     Words page;
     uint start; /* in bytes */
@@ -19,7 +19,8 @@ uint place_in(Part part, uint slot, uint item, uint items) {
 }
 
 uint scale_place(Part part, uint slot, uint four) {
-    return part.start / 2 + 2 * PAGE_SLOTS * part.fours + place_in(part, slot, four / 8, part.fours / 8);
+    return part.start / 2 + 2 * PAGE_SLOTS * part.fours +
+           place_in(part, slot, four / 8, part.fours / 8);
 }
 
 vec4 cached(Part part, uint type, uint slot, uint four) {

@@ -18,6 +18,7 @@ ARGUMENTS {
 #include "team.glsl"
 
 const uint MOST_SIZE = 512;
+const float MOST_HALF = 65504;
 const float MOST_SCALE = 512; /* times 127, this is still a finite 16-bit float */
 
 shared float head[MOST_SIZE];
@@ -31,7 +32,8 @@ void normalise(float squares) {
 void rotate() {
     for (uint i = THREAD; i < pairs; i += gl_WorkGroupSize.x) {
         uvec2 at = HAS(TR_ADJACENT_PAIRS) ? uvec2(2 * i, 2 * i + 1) : uvec2(i, i + pairs);
-        float cosine = angles.at[2 * PLACE.y * pairs + i], sine = angles.at[(2 * PLACE.y + 1) * pairs + i];
+        float cosine = angles.at[2 * PLACE.y * pairs + i],
+              sine = angles.at[(2 * PLACE.y + 1) * pairs + i];
         float first = head[at.x], second = head[at.y];
         head[at.x] = first * cosine - second * sine;
         head[at.y] = second * cosine + first * sine;
@@ -46,10 +48,12 @@ void store_codes(Part part, uint slot, uint four, uint place) {
     uint largest = 0;
     for (uint i = four / 8 * 8; i < four / 8 * 8 + 8; i++)
         largest = largest_magnitude(largest, four_at(i));
-    uint stored = largest >= 0x7f800000 ? 0x7e00 /* NaN */
-                                        : halves_of(vec4(min(uintBitsToFloat(largest) / 127, MOST_SCALE))).x;
+    uint stored = largest >= 0x7f800000
+                      ? 0x7e00 /* NaN */
+                      : halves_of(vec4(min(uintBitsToFloat(largest) / 127, MOST_SCALE))).x;
     float scale = unpackHalf2x16(stored).x;
-    part.page.at[part.start / 4 + place] = packSnorm4x8(four_at(four) * (scale > 0 ? 1 / (127 * scale) : 0));
+    part.page.at[part.start / 4 + place] =
+        packSnorm4x8(four_at(four) * (scale > 0 ? 1 / (127 * scale) : 0));
     if (four % 8 == 0)
         Shorts(part.page).at[scale_place(part, slot, four)] = uint16_t(stored);
 }
@@ -60,8 +64,10 @@ void store() {
                         divide_up(size, 4), HAS(TR_TO_KEYS));
     for (uint four = THREAD; four < part.fours; four += gl_WorkGroupSize.x) {
         uint place = place_in(part, slot % PAGE_SLOTS, four, part.fours);
+        vec4 values = four_at(four); /* a clamp might lose a NaN */
+        values = mix(values, sign(values) * MOST_HALF, greaterThan(abs(values), vec4(MOST_HALF)));
         if (cache_type == F16)
-            Pairs(part.page).at[part.start / 8 + place] = halves_of(four_at(four));
+            Pairs(part.page).at[part.start / 8 + place] = halves_of(values);
         else
             store_codes(part, slot % PAGE_SLOTS, four, place);
     }

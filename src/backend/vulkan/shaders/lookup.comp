@@ -40,7 +40,8 @@ void main() {
         uint row = side > 0 ? at.x * side + at.y : uint(token) - first_row;
         vec4 values[8];
         floats_at(weights, row * row_bytes, index, table, values);
-        UNROLLED for (uint i = 0; i < 8; i++)
+        UNROLLED
+        for (uint i = 0; i < 8; i++)
             sums[i] = (corner > 0 ? sums[i] : vec4(0)) + shares.x * shares.y * values[i];
     }
     for (uint i = 0; i < count; i++)

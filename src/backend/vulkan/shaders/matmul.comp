@@ -37,13 +37,17 @@ void load_step(uint first, uint x_row) {
 void add_step(inout mat4 sums, uint first) {
     for (uint k = 0; k < min(STEP, groups - first); k++) {
         Inputs v[4];
-        UNROLLED for (uint t = 0; t < 4; t++)
+        UNROLLED
+        for (uint t = 0; t < 4; t++)
             v[t] = Inputs(token_codes[k][0][MY_TOKEN(t)], token_codes[k][1][MY_TOKEN(t)],
                           token_scales[k][MY_TOKEN(t)].xyz);
-        UNROLLED for (uint r = 0; r < 4; r++) {
+        UNROLLED
+        for (uint r = 0; r < 4; r++) {
             vec4 scales = row_scales[k][MY_ROW(r)];
-            Group w = Group(row_codes[k][0][MY_ROW(r)], row_codes[k][1][MY_ROW(r)], scales.xy, scales.zw);
-            UNROLLED for (uint t = 0; t < 4; t++)
+            Group w =
+                Group(row_codes[k][0][MY_ROW(r)], row_codes[k][1][MY_ROW(r)], scales.xy, scales.zw);
+            UNROLLED
+            for (uint t = 0; t < 4; t++)
                 sums[t][r] += multiply(w, v[t]);
         }
     }
@@ -53,7 +57,8 @@ const uint STEP = 1;
 shared vec4 row_values[8][PADDED], token_values[8][PADDED];
 
 void load_step(uint index, uint x_row) {
-    UNROLLED for (uint i = 0; i < 8; i += 4)
+    UNROLLED
+    for (uint i = 0; i < 8; i += 4)
         token_values[i + PART][LOADED] = Vectors(x).at[(x_row * groups + index) * 8 + i + PART];
     if (IS_FLOAT) {
         eight_at(weights, row_start(PLACE.z, PLACE.x * TILE + LOADED), 4 * index + PART,
@@ -61,7 +66,8 @@ void load_step(uint index, uint x_row) {
     } else if (THREAD < TILE) {
         vec4 w[8];
         floats_at(weights, row_start(PLACE.z, PLACE.x * TILE + THREAD), index, table, w);
-        UNROLLED for (uint i = 0; i < 8; i++)
+        UNROLLED
+        for (uint i = 0; i < 8; i++)
             row_values[i][THREAD] = w[i];
     }
 }
@@ -69,7 +75,8 @@ void load_step(uint index, uint x_row) {
 void add_step(inout mat4 sums, uint first) {
     for (uint k = 0; k < 8; k++) {
         mat4 w, v;
-        UNROLLED for (uint i = 0; i < 4; i++) {
+        UNROLLED
+        for (uint i = 0; i < 4; i++) {
             w[i] = row_values[k][MY_ROW(i)];
             v[i] = token_values[k][MY_TOKEN(i)];
         }

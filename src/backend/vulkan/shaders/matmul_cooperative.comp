@@ -30,7 +30,8 @@ void load_group(uint index) {
         uint row_at = row_start(PLACE.z, PLACE.x * TILE_ROWS + row);
         vec4 w[8];
         floats_at(weights, row_at, index, table, w);
-        UNROLLED for (uint i = 0; i < 4; i++)
+        UNROLLED
+        for (uint i = 0; i < 4; i++)
             row_halves[row * STRIDE + i] =
                 TYPE == F16 ? Quads(weights).at[row_at / 16 + index * 4 + i]
                             : uvec4(packHalf2x16(w[2 * i].xy), packHalf2x16(w[2 * i].zw),
@@ -65,7 +66,8 @@ void main() {
     }
     uint my_row = gl_SubgroupID % 2 * DOWN * M, my_column = gl_SubgroupID / 2 * ACROSS * N;
     SumMatrix sums[DOWN * ACROSS];
-    UNROLLED for (uint i = 0; i < DOWN * ACROSS; i++)
+    UNROLLED
+    for (uint i = 0; i < DOWN * ACROSS; i++)
         sums[i] = SumMatrix(0);
 
     for (uint index = 0; index < groups; index++) {
@@ -74,14 +76,17 @@ void main() {
         barrier();
         for (uint quad = 0; quad < 4; quad += K / 8) {
             TokenMatrix v[ACROSS];
-            UNROLLED for (uint t = 0; t < ACROSS; t++)
+            UNROLLED
+            for (uint t = 0; t < ACROSS; t++)
                 coopMatLoad(v[t], token_halves, (my_column + t * N) * STRIDE + quad, STRIDE,
                             gl_CooperativeMatrixLayoutColumnMajor);
-            UNROLLED for (uint r = 0; r < DOWN; r++) {
+            UNROLLED
+            for (uint r = 0; r < DOWN; r++) {
                 RowMatrix w;
                 coopMatLoad(w, row_halves, (my_row + r * M) * STRIDE + quad, STRIDE,
                             gl_CooperativeMatrixLayoutRowMajor);
-                UNROLLED for (uint t = 0; t < ACROSS; t++)
+                UNROLLED
+                for (uint t = 0; t < ACROSS; t++)
                     sums[r * ACROSS + t] = coopMatMulAdd(w, v[t], sums[r * ACROSS + t]);
             }
         }
@@ -89,7 +94,8 @@ void main() {
 
     for (uint i = 0; i < DOWN * ACROSS; i++) {
         barrier();
-        UNROLLED for (uint k = 0; k < DOWN * ACROSS; k++) /* an index would put them in memory */
+        UNROLLED
+        for (uint k = 0; k < DOWN * ACROSS; k++) /* an index would put them in memory */
             if (k == i)
                 coopMatStore(sums[k], finished, gl_SubgroupID * M * N, M,
                              gl_CooperativeMatrixLayoutColumnMajor);

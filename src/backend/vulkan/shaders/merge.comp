@@ -42,7 +42,8 @@ void main() {
     uint groups = size / TR_GROUP;
     if (HAS(TR_ALSO_AS_BYTES) && THREAD < groups) {
         vec4 values[8];
-        UNROLLED for (uint i = 0; i < 8; i++)
+        UNROLLED
+        for (uint i = 0; i < 8; i++)
             values[i] = merged[THREAD * 8 + i];
         put_as_bytes(bytes, PLACE.y, heads * groups, PLACE.x * groups + THREAD, values);
     }

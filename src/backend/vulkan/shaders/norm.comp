@@ -37,7 +37,8 @@ void main() {
     uint groups = HAS(TR_ALSO_AS_BYTES) ? size / TR_GROUP : 0;
     for (uint index = THREAD; index < groups; index += gl_WorkGroupSize.x) {
         vec4 values[8];
-        UNROLLED for (uint i = 0; i < 8; i++) {
+        UNROLLED
+        for (uint i = 0; i < 8; i++) {
             uint at = index * 8 + i;
             values[i] = (Vectors(x).at[start / 4 + at] - mean) * scale * Vectors(gains).at[at];
             if (HAS(TR_WITH_BIAS))

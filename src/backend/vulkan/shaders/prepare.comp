@@ -21,7 +21,8 @@ vec4 vector_at(uint index) {
     if (width % TR_GROUP == 0)
         return Vectors(x).at[PLACE.x * (width / 4) + index];
     vec4 values = vec4(0);
-    UNROLLED for (uint i = 0; i < 4; i++)
+    UNROLLED
+    for (uint i = 0; i < 4; i++)
         if (index * 4 + i < width)
             values[i] = x.at[PLACE.x * width + index * 4 + i];
     return values;
@@ -45,7 +46,8 @@ void write_halves(uint groups) {
                 halves_of((values - floats_of_halves(halves)) / REST_UNIT);
     }
     if (THREAD < (form == TR_AS_SPLIT ? 2 : 1))
-        Vectors(result).at[at + THREAD * stride + 4 * groups] = vec4(THREAD == 0 ? unit : unit * REST_UNIT);
+        Vectors(result).at[at + THREAD * stride + 4 * groups] =
+            vec4(THREAD == 0 ? unit : unit * REST_UNIT);
 }
 
 void main() {
@@ -56,7 +58,8 @@ void main() {
     } else if (form == TR_AS_BYTES) {
         for (uint index = THREAD; index < groups; index += gl_WorkGroupSize.x) {
             vec4 values[8];
-            UNROLLED for (uint i = 0; i < 8; i++)
+            UNROLLED
+            for (uint i = 0; i < 8; i++)
                 values[i] = Vectors(x).at[(PLACE.x * groups + index) * 8 + i];
             put_as_bytes(result, PLACE.x, groups, index, values);
         }

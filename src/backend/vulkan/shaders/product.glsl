@@ -45,7 +45,8 @@ float silu(float value) {
 float gelu(float value) {
     float z = abs(value) * 0.70710678, t = 1 / (1 + 0.3275911 * z);
     float series =
-        t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+        t * (0.254829592 +
+             t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
     float tail = 0.5 * series * exp(-z * z);
     return value * (value < 0 ? tail : 1 - tail);
 }

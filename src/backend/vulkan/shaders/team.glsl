@@ -1,6 +1,6 @@
 /* Sums across threads. A team is a subgroup, of whatever size and however full. Where subgroups are
- * turned off, it is the whole workgroup. All of a workgroup's threads call these together, or all of
- * a team's. */
+ * turned off, it is the whole workgroup. All of a workgroup's threads call these together, or all
+ * of a team's. */
 layout(constant_id = 0) const bool USE_SUBGROUPS = true;
 
 shared vec4 team_parts[gl_WorkGroupSize.x];

@@ -70,9 +70,11 @@ void take_nibbles(inout Group g, uvec4 bytes) {
 }
 
 void look_up_nibbles(inout Group g, uvec4 bytes, Words table) {
-    UNROLLED for (int i = 0; i < 4; i++) {
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
         uvec4 b = fields(bytes[i], 8);
-        uint first = table.at[b.x] | table.at[b.y] << 8, second = table.at[b.z] | table.at[b.w] << 8;
+        uint first = table.at[b.x] | table.at[b.y] << 8,
+             second = table.at[b.z] | table.at[b.w] << 8;
         g.low[i] = first & 0xffff | second << 16;
         g.high[i] = first >> 16 | second & 0xffff0000;
     }
@@ -110,7 +112,8 @@ void decode_small(inout Group g, Words w, uint row_at, uint index, Words table) 
     uint at = row_at + index * (TYPE == MXFP4 ? 17 : bytes);
     if (TYPE == MXFP4) {
         uint exponent = byte_at(w, at);
-        g.scales = vec2(uintBitsToFloat(exponent < 2 ? 0x00200000u << exponent : exponent - 1 << 23));
+        g.scales =
+            vec2(uintBitsToFloat(exponent < 2 ? 0x00200000u << exponent : exponent - 1 << 23));
         look_up_nibbles(g, quad_at(w, at + 1), table);
         return;
     }
@@ -123,7 +126,9 @@ void decode_small(inout Group g, Words w, uint row_at, uint index, Words table) 
         look_up_nibbles(g, last, table);
     } else {
         take_nibbles(g, last);
-        g.offsets = TYPE == Q4_0 ? 8 * g.scales : TYPE == Q5_0 ? 16 * g.scales : -vec2(half_at(w, at + 2));
+        g.offsets = TYPE == Q4_0   ? 8 * g.scales
+                    : TYPE == Q5_0 ? 16 * g.scales
+                                   : -vec2(half_at(w, at + 2));
     }
     if (TYPE == Q5_0 || TYPE == Q5_1) {
         uint fifths = word_at(w, at + bytes - 20);
@@ -219,7 +224,8 @@ void decode_grid(inout Group g, Words w, uint row_at, uint block, uint n, Words 
         g.high =
             look_up_fours(fields(high >> 4, 1) << 8 | fields(word_at(w, at + 6 + 8 * n), 8), table);
         apply_signs(g, word_at(w, at + 74 + 4 * n));
-        g.scales = odd_scales(half_at(w, at), uvec2(byte_at(w, at + 106 + n / 2) >> n % 2 * 4 & 15));
+        g.scales =
+            odd_scales(half_at(w, at), uvec2(byte_at(w, at + 106 + n / 2) >> n % 2 * 4 & 15));
     }
 }
 
@@ -245,7 +251,8 @@ vec4 floats_of_sixteens(uvec2 words) {
 
 /* Values 4i to 4i + 3 of a group. */
 vec4 four_of(Group g, uint i) {
-    return g.scales[i / 4] * floats_of_bytes(i < 4 ? g.low[i % 4] : g.high[i % 4]) - g.offsets[i / 4];
+    return g.scales[i / 4] * floats_of_bytes(i < 4 ? g.low[i % 4] : g.high[i % 4]) -
+           g.offsets[i / 4];
 }
 
 /* Values 8 * index on, of a row of floats. */
@@ -262,11 +269,13 @@ void eight_at(Words w, uint row_at, uint index, out vec4 first, out vec4 second)
 
 void floats_at(Words w, uint row_at, uint index, Words table, out vec4 values[8]) {
     if (IS_FLOAT) {
-        UNROLLED for (uint i = 0; i < 4; i++)
+        UNROLLED
+        for (uint i = 0; i < 4; i++)
             eight_at(w, row_at, 4 * index + i, values[2 * i], values[2 * i + 1]);
     } else {
         Group g = group_at(w, row_at, index, table);
-        UNROLLED for (uint i = 0; i < 8; i++)
+        UNROLLED
+        for (uint i = 0; i < 8; i++)
             values[i] = four_of(g, i);
     }
 }
