@@ -3,6 +3,7 @@ pkg_check_modules(TARE_EDIT REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(TARE_CODECS REQUIRED IMPORTED_TARGET GLOBAL libjpeg libpng libwebpdemux libwebp)
 
 file(GLOB app_sources CONFIGURE_DEPENDS */*.c)
+list(FILTER app_sources EXCLUDE REGEX "/apps/worker/[^/]*$")
 if(WIN32)
     list(FILTER app_sources EXCLUDE REGEX "_(posix|linux)\\.c$")
 else()
@@ -13,6 +14,8 @@ add_executable(tare ${app_sources})
 target_include_directories(tare PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tare PRIVATE
     tare_static PkgConfig::TARE_EDIT PkgConfig::TARE_CODECS ${CMAKE_DL_LIBS})
+
+add_dependencies(tare tare-worker)
 
 foreach(example chat caption)
     add_executable(example_${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)

@@ -7,6 +7,7 @@ install(FILES include/tare.h TYPE INCLUDE)
 install(FILES LICENSE NOTICE TYPE DOC)
 install(TARGETS tare_shared tare_static EXPORT tare
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS tare-worker)
 if(TARGET tare)
     install(TARGETS tare)
 endif()

@@ -32,6 +32,10 @@ endforeach()
 set_target_properties(tare_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
     EXPORT_NAME tare)
 
+# It goes wherever the library does, so it needs nothing that the programs need.
+add_executable(tare-worker apps/worker/main.c)
+target_link_libraries(tare-worker PRIVATE tare_static)
+
 # The names that find_package gives, for a project that uses add_subdirectory instead.
 add_library(tare::tare ALIAS tare_shared)
 add_library(tare::tare_static ALIAS tare_static)

@@ -165,6 +165,14 @@ typedef enum tare_gpu_path {
 /* A short lower-case name, or NULL for a value that is not one path. */
 TARE_API const char *tare_gpu_path_name(tare_gpu_path path);
 
+/* Whether a back end runs in a worker process, which ends when its last model closes or sleeps. Its
+ * driver then keeps nothing in this process, and cannot crash it. */
+typedef enum tare_isolation {
+    TARE_ISOLATE_AUTO, /* only one that has no other way to give its memory back */
+    TARE_ISOLATE_ON,
+    TARE_ISOLATE_OFF
+} tare_isolation;
+
 typedef struct tare_runtime_options {
     size_t size;
     int32_t threads;                 /* 0: the cores that this process may use */
@@ -174,11 +182,14 @@ typedef struct tare_runtime_options {
     /* The most multiply-adds handed to a GPU at once. It bounds how long a cancel takes, and keeps
      * the driver from resetting the card. 0: 100 G for a discrete GPU, and less for others. */
     uint64_t submission_multiplies;
-    uint64_t gpu_paths_off; /* a sum of tare_gpu_path */
+    uint64_t gpu_paths_off;  /* a sum of tare_gpu_path */
+    const char *worker_path; /* NULL: tare-worker, beside the library or on the search path */
+    tare_isolation isolate;
+    int32_t reserved;
 } tare_runtime_options;
 
 #define TARE_RUNTIME_OPTIONS_INIT                                                                  \
-    { sizeof(tare_runtime_options), 0, 0, NULL, NULL, 0, 0 }
+    { sizeof(tare_runtime_options), 0, 0, NULL, NULL, 0, 0, NULL, TARE_ISOLATE_AUTO, 0 }
 
 /* Opening is cheap: it touches no driver, and threads exist only while a model is awake. */
 TARE_API tare_runtime *tare_runtime_open(const tare_runtime_options *options, tare_error *err);
@@ -222,15 +233,20 @@ typedef struct tare_device {
     uint64_t rejected_paths; /* these disagreed with the CPU when the device was first opened */
     tare_device_kind kind;
     int32_t subgroup_size;
+    int64_t worker_process_id; /* with `isolate`, while a worker runs its back end; or 0 */
 } tare_device;
 
 #define TARE_DEVICE_INIT                                                                           \
-    { sizeof(tare_device), "", "", "", "", 0, 0, 0, 0, 0, 0, TARE_DEVICE_CPU, 0 }
+    { sizeof(tare_device), "", "", "", "", 0, 0, 0, 0, 0, 0, TARE_DEVICE_CPU, 0, 0 }
 
 /* Describes a device of the loaded back ends, as it is now. Device 0 is the CPU. Past the last it
  * gives TARE_ERROR_LIMIT. */
 TARE_API tare_status tare_runtime_device(tare_runtime *runtime, size_t index, tare_device *device,
                                          tare_error *err);
+
+/* All that tare-worker does; a program that is its own `worker_path` can do it instead. Returns
+ * TARE_ERROR_ARGUMENT at once if tare did not start this process. After TARE_OK, call _Exit. */
+TARE_API tare_status tare_worker_serve(void);
 
 /* ---- Models ---- */
 

@@ -82,7 +82,8 @@ typedef struct tr_progress {
 
 struct tr_backend {
     const char *name;
-    bool defers; /* it takes programs that tr_program_defer has been through */
+    bool defers;       /* it takes programs that tr_program_defer has been through */
+    bool wants_worker; /* closing its device does not give back all of the device's memory */
 
     /* Optional, all three. `library` may be NULL. The driver outlives its devices. */
     tr_driver *(*open_driver)(tr_account *account, const char *library, tare_error *err);
@@ -92,6 +93,9 @@ struct tr_backend {
     tr_device *(*open)(tr_driver *driver, size_t index, tr_account *account,
                        const tr_device_options *options, tare_error *err);
     void (*close)(tr_device *device);
+
+    /* Optional: takes the place of tr_check_device. */
+    bool (*check)(tr_device *device, tr_account *account, bool *agrees, tare_error *err);
 
     /* Optional: tries whether a job on this file could import it. */
     bool (*can_import)(tr_device *device, const tr_file *file);

@@ -3,17 +3,18 @@
 #include <stdio.h>
 
 #include "backend/check.h"
+#include "backend/worker/worker.h"
 #include "base/error.h"
 #include "base/system.h"
 
-static const tr_backend *backend_at(size_t index) {
+const tr_backend *tr_backend_at(size_t index) {
     static const tr_backend *(*const tables[TR_BACKEND_COUNT])(void) = {tr_cpu_backend,
                                                                         tr_vulkan_backend};
     return index < TR_BACKEND_COUNT ? tables[index]() : NULL;
 }
 
 const char *tare_backend_name(size_t index) {
-    return backend_at(index) ? backend_at(index)->name : NULL;
+    return tr_backend_at(index) ? tr_backend_at(index)->name : NULL;
 }
 
 const char *tare_gpu_path_name(tare_gpu_path path) {
@@ -71,17 +72,38 @@ static tr_registration *entry_of(tr_registry *registry, const tr_device *device)
 void tr_registry_init(tr_registry *registry, tr_account *account, tr_device_options options) {
     *registry = (tr_registry){account, options, .process_id = tr_process_id()};
     for (size_t i = 0; i < TR_BACKEND_COUNT; i++) {
-        registry->entries[i].backend = backend_at(i);
+        registry->entries[i].backend = tr_backend_at(i);
         tr_mutex_init(&registry->entries[i].lock);
     }
 }
 
+void tr_registry_isolate(tr_registry *registry, tare_isolation which, const char *worker_path) {
+    snprintf(registry->worker_path, sizeof registry->worker_path, "%s",
+             worker_path ? worker_path : "");
+    for (size_t i = 0; i < TR_BACKEND_COUNT; i++) {
+        tr_registration *entry = &registry->entries[i];
+        if (which == TARE_ISOLATE_AUTO ? !entry->backend->wants_worker : which == TARE_ISOLATE_OFF)
+            continue;
+        entry->in_worker = tr_worker_backend(entry->backend);
+        entry->backend = &entry->in_worker;
+        entry->is_isolated = true;
+    }
+}
+
 static bool open_driver(const tr_registry *registry, tr_registration *entry, tare_error *err) {
-    if (entry->driver || !entry->backend->open_driver)
+    const char *library = entry->library[0] ? entry->library : NULL;
+    if (entry->driver || !(entry->is_isolated || entry->backend->open_driver))
         return true;
-    entry->driver = entry->backend->open_driver(registry->account,
-                                                entry->library[0] ? entry->library : NULL, err);
+    entry->driver =
+        entry->is_isolated
+            ? tr_worker_open_driver(entry->backend, registry->account, library,
+                                    registry->worker_path[0] ? registry->worker_path : NULL, err)
+            : entry->backend->open_driver(registry->account, library, err);
     return entry->driver || TR_FAIL_IN(err, "the %s back end", entry->backend->name);
+}
+
+static int64_t worker_of(const tr_registration *entry) {
+    return entry->is_isolated && entry->driver ? tr_worker_process_id(entry->driver) : 0;
 }
 
 static void close_driver(tr_registration *entry) {
@@ -146,10 +168,11 @@ bool tr_registry_unload(tr_registry *registry, const char *name, tare_error *err
 static bool describe(const tr_registry *registry, const tr_registration *entry, size_t index,
                      tare_device *out) {
     *out = (tare_device)TARE_DEVICE_INIT;
-    if (!entry->driver || index >= TR_MAX_DEVICES ||
+    if (!entry->driver || !entry->backend->describe || index >= TR_MAX_DEVICES ||
         !entry->backend->describe(entry->driver, index, out))
         return false;
     tr_verdict verdict = entry->verdicts[index];
+    out->worker_process_id = worker_of(entry);
     out->rejected_paths = verdict.rejected_paths;
     out->paths &= ~(registry->options.paths_off | verdict.rejected_paths);
     if (verdict.is_wrong)
@@ -178,6 +201,14 @@ tare_device tr_registry_describe(tr_registry *registry, const tr_device *gpu) {
     return description;
 }
 
+int64_t tr_registry_cpu_worker(tr_registry *registry) {
+    tr_registration *entry = &registry->entries[0];
+    tr_mutex_lock(&entry->lock);
+    int64_t id = worker_of(entry);
+    tr_mutex_unlock(&entry->lock);
+    return id;
+}
+
 /* ---- Opening devices ---- */
 
 static tr_device *open_device(const tr_registry *registry, const tr_registration *entry,
@@ -202,7 +233,8 @@ static tr_device *open_checked(const tr_registry *registry, tr_registration *ent
                 continue;
             bool agrees = false;
             tr_device *device = open_device(registry, entry, index, off, err);
-            bool ran = device && tr_check_device(device, registry->account, &agrees, err);
+            bool ran = device && (entry->backend->check ? entry->backend->check : tr_check_device)(
+                                     device, registry->account, &agrees, err);
             if (ran && agrees) {
                 entry->verdicts[index] = (tr_verdict){true, false, (uint8_t)off};
                 return device;
@@ -242,7 +274,8 @@ static tr_device *acquire(const tr_registry *registry, tr_registration *entry, s
 tr_device *tr_registry_acquire_cpu(tr_registry *registry, tare_error *err) {
     tr_registration *entry = &registry->entries[0];
     tr_mutex_lock(&entry->lock);
-    tr_device *device = acquire(registry, entry, 0, NULL, err);
+    tr_device *device =
+        open_driver(registry, entry, err) ? acquire(registry, entry, 0, NULL, err) : NULL;
     tr_mutex_unlock(&entry->lock);
     return device;
 }

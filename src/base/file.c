@@ -2,18 +2,24 @@
 
 #include "base/error.h"
 #include "base/os/file_handle.h"
+#include "base/process.h"
 
 #define READ_SLICE_BYTES (16 * TR_MIB) /* between progress reports */
 
-static bool open_file(tr_file *file, const char *path, tare_error *err) {
+/* Closes the handle if it fails. */
+static bool take_handle(tr_file *file, const char *path, intptr_t handle, tare_error *err) {
     static const uint8_t nothing[1] = {0};
-    *file = (tr_file){.path = path, .data = nothing};
-    if (!tr_handle_open(path, &file->handle, err))
-        return false;
-    if (tr_handle_stat(file->handle, &file->size, &file->modified_ns, err))
+    *file = (tr_file){.path = path, .data = nothing, .handle = handle};
+    if (tr_handle_stat(handle, &file->size, &file->modified_ns, err))
         return true;
-    tr_handle_close(file->handle);
+    tr_handle_close(handle);
     return false;
+}
+
+static bool open_file(tr_file *file, const char *path, tare_error *err) {
+    intptr_t handle;
+    *file = (tr_file){0};
+    return tr_handle_open(path, &handle, err) && take_handle(file, path, handle, err);
 }
 
 bool tr_file_size(const char *path, size_t *size, tare_error *err) {
@@ -25,15 +31,24 @@ bool tr_file_size(const char *path, size_t *size, tare_error *err) {
     return true;
 }
 
-bool tr_file_map(tr_file *file, tr_account *account, const char *path, tare_error *err) {
-    if (!open_file(file, path, err))
-        return TR_FAIL_IN(err, "%s", path);
+static bool map(tr_file *file, tr_account *account, tare_error *err) {
     if (file->size && !tr_handle_map(file->handle, file->size, &file->data, err)) {
         tr_handle_close(file->handle);
-        return TR_FAIL_IN(err, "%s", path);
+        return false;
     }
     file->account = account;
     return tr_account_charge(account, TARE_FOR_WEIGHTS, TR_SHARED, file->size, err);
+}
+
+bool tr_file_map(tr_file *file, tr_account *account, const char *path, tare_error *err) {
+    return (open_file(file, path, err) && map(file, account, err)) || TR_FAIL_IN(err, "%s", path);
+}
+
+bool tr_file_adopt(tr_file *file, tr_account *account, intptr_t *handle, tare_error *err) {
+    intptr_t taken = *handle;
+    *handle = TR_NO_HANDLE;
+    return (take_handle(file, "the model's file", taken, err) && map(file, account, err)) ||
+           TR_FAIL_IN(err, "%s", file->path);
 }
 
 static bool read_slices(tr_file *file, tare_progress_fn *on_progress, void *user, tare_error *err) {

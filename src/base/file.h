@@ -25,6 +25,9 @@ bool tr_file_size(const char *path, size_t *size, tare_error *err);
 /* Maps a regular file, and charges it as shared weights. Never blocks on a pipe. */
 bool tr_file_map(tr_file *file, tr_account *account, const char *path, tare_error *err);
 
+/* The same for a file that another process opened. It takes over the handle. */
+bool tr_file_adopt(tr_file *file, tr_account *account, intptr_t *handle, tare_error *err);
+
 /* Reads a regular file of at most `max_bytes` into private memory. `on_progress` may be NULL. */
 bool tr_file_read(tr_file *file, tr_account *account, tare_purpose purpose, const char *path,
                   size_t max_bytes, tare_progress_fn *on_progress, void *user, tare_error *err);

@@ -41,4 +41,7 @@ typedef struct tr_process_usage {
 
 tr_process_usage tr_process_usage_now(void);
 
+/* The same figures for a worker. */
+tr_process_usage tr_process_usage_of(int64_t id);
+
 #endif

@@ -21,7 +21,7 @@ tare_status tare_backend_unload(tare_runtime *runtime, const char *name, tare_er
     return tr_call_end(&call, ok, err);
 }
 
-static void describe_cpu(const tare_runtime *runtime, tare_device *out) {
+static void describe_cpu(tare_runtime *runtime, tare_device *out) {
     const tr_device_options *options = &runtime->registry.options;
     *out = (tare_device){sizeof *out, "CPU", .kind = TARE_DEVICE_CPU};
     snprintf(out->description, sizeof out->description, "%s kernels, %d thread%s",
@@ -29,6 +29,7 @@ static void describe_cpu(const tare_runtime *runtime, tare_device *out) {
     out->total_bytes = tr_total_memory();
     out->free_bytes = TR_MIN(tr_available_memory(), out->total_bytes);
     out->held_bytes = atomic_load(&runtime->object.account.private_bytes);
+    out->worker_process_id = tr_registry_cpu_worker(&runtime->registry);
     out->used_bytes = tr_process_usage_now().private_bytes;
 }
 

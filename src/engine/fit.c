@@ -182,7 +182,8 @@ bool tr_placement_choose(tare_model *model, bool copy_weights, tare_error *err) 
     tr_registry *registry = &model->runtime->registry;
     tr_placement *p = &model->placement;
     *p = (tr_placement){.arena = tr_arena_make(&model->object.account, TARE_FOR_STRUCTURE)};
-    p->posts[TR_ON_CPU] = (tr_post){tr_cpu_backend(), .job.files = model->weights.files};
+    p->posts[TR_ON_CPU] =
+        (tr_post){registry->entries[0].backend, .job.files = model->weights.files};
     fitting on_cpu = {model, p, copy_weights, TARE_PLAN_INIT, .err = err}, on_gpu = on_cpu;
     strcpy(on_cpu.start.device, "CPU");
     if (options->vocabulary_only || tr_names_the_cpu(options->device) ||

@@ -43,6 +43,10 @@ static bool read_options(tr_call *call, const char *path, const tare_model_optio
                        options->image_max_tokens ? options->image_max_tokens : MAX_IMAGE_TOKENS) &&
            TR_REQUIRE(call, options->gpu_layers >= -1 && options->cpu_expert_layers >= -1,
                       "gpu_layers and cpu_expert_layers must be -1 or more") &&
+           TR_REQUIRE(call,
+                      !options->copy_weights ||
+                          !((tare_runtime *)call->object)->registry.entries[0].is_isolated,
+                      "copy_weights cannot go with isolate, whose worker maps the files") &&
            TR_REQUIRE(call, !options->text_only || !options->projector_path,
                       "text_only is set, and so is projector_path");
 }

@@ -265,8 +265,8 @@ void *tr_call_end_opening(tr_call *call, void *child, bool ok, tare_error *err) 
 #define ENDS_WITH(type, field)                                                                     \
     _Static_assert(offsetof(type, field) + sizeof(((type *)NULL)->field) == sizeof(type),          \
                    #type " must end with no padding")
-ENDS_WITH(tare_runtime_options, gpu_paths_off);
-ENDS_WITH(tare_device, subgroup_size);
+ENDS_WITH(tare_runtime_options, reserved);
+ENDS_WITH(tare_device, worker_process_id);
 ENDS_WITH(tare_model_options, reserved_too);
 ENDS_WITH(tare_session_options, reserved);
 ENDS_WITH(tare_plan, layers);

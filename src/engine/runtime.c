@@ -22,6 +22,11 @@ static bool check_options(const tare_runtime_options *options, tare_error *err) 
                        (int)options->threads, TR_MAX_THREADS);
     if (options->gpu_paths_off > ALL_PATHS)
         return TR_FAIL(err, TARE_ERROR_ARGUMENT, "gpu_paths_off is not a sum of tare_gpu_path");
+    if ((unsigned)options->isolate > TARE_ISOLATE_OFF)
+        return TR_FAIL(err, TARE_ERROR_ARGUMENT, "isolate is not a tare_isolation");
+    if (options->worker_path && strlen(options->worker_path) >= TR_MAX_LIBRARY_PATH)
+        return TR_FAIL(err, TARE_ERROR_ARGUMENT, "worker_path may have %d bytes",
+                       TR_MAX_LIBRARY_PATH - 1);
     if (a && !(a->reserve && a->commit && a->decommit && a->release))
         return TR_FAIL(err, TARE_ERROR_ARGUMENT, "the allocator lacks one of its four functions");
     if (a && (!a->page_bytes || a->page_bytes & (a->page_bytes - 1)))
@@ -51,6 +56,7 @@ tare_runtime *tare_runtime_open(const tare_runtime_options *given, tare_error *e
                      (tr_device_options){TR_MIN(threads, TR_MAX_THREADS), kernels,
                                          options.gpu_paths_off,
                                          .submission_multiplies = options.submission_multiplies});
+    tr_registry_isolate(&runtime->registry, options.isolate, options.worker_path);
     return runtime;
 }
 

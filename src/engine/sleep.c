@@ -50,9 +50,16 @@ static void fall_asleep(tare_model *model) {
     atomic_store(&model->is_asleep, true);
 }
 
+static bool has_lost_device(const tare_model *model) {
+    bool has = false;
+    for (const tr_post *post = model->placement.posts; post < model->placement.posts + TR_SIDES;
+         post++)
+        has = has || (post->device && atomic_load(&post->device->is_lost));
+    return has;
+}
+
 static bool wake_up(tare_model *model, const atomic_bool *cancelled, tare_error *err) {
-    const tr_device *gpu = model->placement.posts[TR_ON_GPU].device;
-    if (gpu && atomic_load(&gpu->is_lost) && !is_kept_awake(model))
+    if (has_lost_device(model) && !is_kept_awake(model))
         fall_asleep(model);
     if (!atomic_load(&model->is_asleep))
         return true;

@@ -168,6 +168,14 @@ static inline size_t tr_weight_row_bytes(const tr_weight_info *weight) {
     return tr_type_bytes(weight->type, weight->columns);
 }
 
+/* How many of a model's files its weights reach into. */
+static inline size_t tr_program_files(const tr_program *program) {
+    size_t count = 0;
+    for (size_t i = 1; i < program->weight_count; i++)
+        count = TR_MAX(count, (size_t)program->weights[i].file + 1);
+    return count;
+}
+
 /* The rows of each stage, in one run. */
 typedef struct tr_extent {
     size_t rows, head_rows;

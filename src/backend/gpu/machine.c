@@ -12,37 +12,6 @@ typedef struct sizes {
     uint64_t filling_slot;
 } sizes;
 
-/* An input or a result has a window of its own. What one leg receives or sends shares its room with
- * every other leg's. */
-static uint64_t lay_out_windows(tr_gpu_machine *m) {
-    const tr_program *program = m->program;
-    tr_carver all = {0};
-    m->choices_window = all.used;
-    tr_carve(&all, m->weights.streamed_bytes ? CHOICES_BYTES : 0, 1);
-    for (tr_value value = 1; value < program->value_count; value++) {
-        if (!program->values[value].is_input && !program->values[value].is_result)
-            continue;
-        if (m->window_of)
-            m->window_of[value] = all.used;
-        tr_carve(&all, tr_extent_bytes(program, tr_largest_extent(program), value), 1);
-    }
-    for (tr_op_kind kind = TR_OP_SEND; kind <= TR_OP_RECEIVE; kind++) {
-        tr_carver start = all, leg = all;
-        for (const tr_op *op = program->ops; op < program->ops + program->op_count; op++) {
-            tr_value value = tr_op_subject(op);
-            if (op->kind != kind) {
-                leg = start;
-            } else if (!program->values[value].is_result && !program->values[value].is_input) {
-                if (m->window_of)
-                    m->window_of[value] = leg.used;
-                tr_carve(&leg, tr_extent_bytes(program, tr_largest_extent(program), value), 1);
-                all.used = TR_MAX(all.used, leg.used);
-            }
-        }
-    }
-    return all.used;
-}
-
 static uint64_t slot_for(const tr_gpu *gpu, uint64_t total_bytes, uint64_t unit_bytes) {
     return tr_round_up(TR_MAX(TR_MIN(gpu->slot_bytes, total_bytes), unit_bytes), 256);
 }
@@ -66,7 +35,8 @@ static sizes lay_out(tr_gpu_machine *m, uint8_t *start) {
     m->window_of = tr_carve(&carver, program->value_count, sizeof *m->window_of);
     tr_gpu_weights_lay_out(&m->weights, &carver);
     s.own = carver.used;
-    s.windows = lay_out_windows(m);
+    m->choices_window = tr_windows_lay_out(program, m->window_of);
+    s.windows = m->choices_window + (m->weights.streamed_bytes ? CHOICES_BYTES : 0);
 
     const tr_gpu_weights *w = &m->weights;
     if (w->streamed_bytes)
@@ -151,9 +121,7 @@ tr_handle tr_gpu_load(tr_device *device, tr_account *account, const tr_job *job,
     tr_gpu_machine *m = (tr_gpu_machine *)measured.memory.start;
     *m = measured;
     m->reel.signals = signals;
-    for (tr_value value = 1; value < job->program->value_count; value++)
-        if (job->program->values[value].is_input)
-            m->inputs[m->input_count++] = value;
+    m->inputs = tr_inputs_of(job->program);
     if (allocate(m, lay_out(m, m->memory.start), err))
         return (uintptr_t)m;
     tr_gpu_unload(device, (uintptr_t)m);

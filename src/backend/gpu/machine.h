@@ -6,6 +6,7 @@
 
 #include "backend/gpu/weights.h"
 #include "program/defer.h"
+#include "program/windows.h"
 
 /* All that the launches of a run depend on. The rest is data, which kernels read from the rows. */
 typedef struct tr_run_shape {
@@ -34,9 +35,7 @@ typedef struct tr_gpu_machine {
     tr_gpu_buffer windows;
     uint64_t *window_of; /* by value: its offset in the windows */
     uint64_t choices_window;
-    tr_value inputs[TR_MAX_INPUTS];
-    size_t input_count;
-    uint64_t written_inputs; /* a bit for each, since the last run */
+    tr_inputs_written inputs;
 
     tr_kept_run *runs;
     size_t run_count;

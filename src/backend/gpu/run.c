@@ -40,17 +40,10 @@ static tr_gpu_op_fn *const operations[TR_OP_KIND_COUNT] = {
 
 /* ---- Windows ---- */
 
-static uint64_t bit_of(const tr_gpu_machine *m, tr_value value) {
-    for (size_t i = 0; i < m->input_count; i++)
-        if (m->inputs[i] == value)
-            return (uint64_t)1 << i;
-    return 0;
-}
-
 void *tr_gpu_input(tr_device *device, tr_handle loaded, tr_value value) {
     (void)device;
     tr_gpu_machine *m = tr_handle_address(loaded);
-    m->written_inputs |= bit_of(m, value);
+    m->inputs.bits |= tr_input_bit(&m->inputs, value);
     return m->windows.host + m->window_of[value];
 }
 
@@ -79,9 +72,9 @@ static void take_rows(tr_gpu_machine *m) {
 static void record(tr_gpu_machine *m, bool timed) {
     const tr_program *program = m->program;
     m->prepared_value = 0;
-    for (size_t i = 0; i < m->input_count; i++)
+    for (size_t i = 0; i < m->inputs.count; i++)
         if (m->shape.inputs >> i & 1)
-            receive(m, &(tr_op){.out = m->inputs[i]});
+            receive(m, &(tr_op){.out = m->inputs.values[i]});
     for (size_t i = m->shape.first_op; i < m->shape.end_op && !m->reel.failed; i++) {
         const tr_op *op = &program->ops[i];
         if (program->values[op->out].deferred)
@@ -115,12 +108,12 @@ static tr_kept_run *find_run(const tr_gpu_machine *m, bool *is_same) {
 bool tr_gpu_run(tr_device *device, tr_handle loaded, const tr_run *request, tare_error *err) {
     (void)device;
     tr_gpu_machine *m = tr_handle_address(loaded);
-    m->shape = (tr_run_shape){request->first_op,         request->end_op,   request->extent.rows,
-                              request->extent.head_rows, m->written_inputs, m->shape.depth,
+    m->shape = (tr_run_shape){request->first_op,         request->end_op, request->extent.rows,
+                              request->extent.head_rows, m->inputs.bits,  m->shape.depth,
                               m->shape.is_scattered};
-    if (m->written_inputs & bit_of(m, m->program->rows))
+    if (m->inputs.bits & tr_input_bit(&m->inputs, m->program->rows))
         take_rows(m);
-    m->written_inputs = 0;
+    m->inputs.bits = 0;
 
     bool is_same = false;
     tr_kept_run *run = find_run(m, &is_same);

@@ -156,14 +156,11 @@ static void find_homes(tr_gpu_weights *w) {
 
 void tr_gpu_weights_lay_out(tr_gpu_weights *w, tr_carver *carver) {
     const tr_program *program = w->job.program;
-    size_t files = 0;
     w->block_bytes = w->gpu->block_bytes;
     for (size_t i = 0; i < program->op_count * 3; i++)
         w->block_bytes =
             TR_MAX(w->block_bytes, shape_of(w, &program->ops[i / 3], (int)(i % 3)).unit_bytes);
-    for (size_t i = 1; i < program->weight_count; i++)
-        files = TR_MAX(files, (size_t)program->weights[i].file + 1);
-    w->import_count = imports_before(w, files);
+    w->import_count = imports_before(w, tr_program_files(program));
 
     w->homes = NULL;
     w->holders = NULL;

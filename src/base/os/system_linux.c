@@ -42,8 +42,10 @@ bool tr_system_has_gpu(void) {
 }
 
 /* Asks the kernel directly, because opendir allocates. */
-static uint64_t count_descriptors(void) {
-    int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+static uint64_t count_descriptors(const char *process) {
+    char path[48];
+    snprintf(path, sizeof path, "%s/fd", process);
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
         return 0;
     uint64_t count = 0;
@@ -56,33 +58,45 @@ static uint64_t count_descriptors(void) {
         }
     }
     close(folder);
-    return count ? count - 1 : 0; /* less the folder's own */
+    return count;
 }
 
-static uint64_t count_mappings(void) {
+static uint64_t count_mappings(const char *process) {
     uint64_t count = 0;
     tr_proc_file file;
-    tr_proc_open(&file, "/proc/self", "maps");
+    tr_proc_open(&file, process, "maps");
     for (tr_text line; tr_proc_line(&file, &line);)
         count++;
     tr_proc_close(&file);
     return count;
 }
 
-tr_process_usage tr_process_usage_now(void) {
+static tr_process_usage usage_in(const char *process) {
     uint64_t threads = 0, resident = 0, anonymous = 0, swapped = 0;
     const tr_proc_entry status[] = {
         {"Threads", &threads}, {"VmRSS", &resident}, {"RssAnon", &anonymous}, {"VmSwap", &swapped}};
-    tr_proc_entries("/proc/self", "status", status, TR_COUNT(status));
+    tr_proc_entries(process, "status", status, TR_COUNT(status));
 
     /* Those figures may lag by some pages for each CPU. These are exact, where they exist. */
     const tr_proc_entry exact[] = {
         {"Rss", &resident}, {"Anonymous", &anonymous}, {"Swap", &swapped}};
-    tr_proc_entries("/proc/self", "smaps_rollup", exact, TR_COUNT(exact));
+    tr_proc_entries(process, "smaps_rollup", exact, TR_COUNT(exact));
 
     return (tr_process_usage){.private_bytes = anonymous + swapped,
                               .shared_bytes = resident > anonymous ? resident - anonymous : 0,
                               .threads = threads,
-                              .descriptors = count_descriptors(),
-                              .mappings = count_mappings()};
+                              .descriptors = count_descriptors(process),
+                              .mappings = count_mappings(process)};
+}
+
+tr_process_usage tr_process_usage_now(void) {
+    tr_process_usage usage = usage_in("/proc/self");
+    usage.descriptors = tr_less(usage.descriptors, 1); /* the one that lists them */
+    return usage;
+}
+
+tr_process_usage tr_process_usage_of(int64_t id) {
+    char process[32];
+    snprintf(process, sizeof process, "/proc/%d", (int)id);
+    return usage_in(process);
 }

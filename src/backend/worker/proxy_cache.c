@@ -1,0 +1,73 @@
+/* The stand-in for a cache. */
+#include "backend/worker/proxy.h"
+
+typedef struct cache {
+    tr_proxy proxy;
+    size_t pages; /* most steps leave this as it is, and need not ask */
+} cache;
+
+static tare_bytes measure_cache(const tr_device *device, const tr_account *account,
+                                const tr_program *program, size_t slots) {
+    tr_exchange e = {
+        .request = {TR_ASK_MEASURE_CACHE, .numbers = {slots}, .job.program = *program}};
+    tare_bytes bytes = {0};
+    if (!device) {
+        tr_account system;
+        tr_account_init_root(&system, NULL);
+        bytes = tr_cpu_backend()->measure_cache(NULL, &system, program, slots);
+    } else if (tr_proxy_ask((tr_device *)device, NULL, &e, &(tare_error){0})) {
+        bytes = e.reply.bytes;
+    }
+    bytes.private_bytes += tr_region_cost(account, sizeof(cache));
+    return bytes;
+}
+
+static void cache_close(tr_device *device, tr_handle handle) {
+    tr_proxy_close(device, tr_handle_address(handle), TR_ASK_CACHE_CLOSE);
+}
+
+static tr_handle cache_open(tr_device *device, tr_account *account, const tr_program *program,
+                            size_t slots, tare_error *err) {
+    cache *c = tr_proxy_open(sizeof *c, 0, account, TARE_FOR_CACHE, err);
+    tr_exchange e = {.request = {TR_ASK_CACHE_OPEN, .numbers = {slots}, .job.program = *program}};
+    if (!c || tr_proxy_ask(device, &c->proxy, &e, err))
+        return (uintptr_t)c;
+    cache_close(device, (uintptr_t)c);
+    return 0;
+}
+
+static bool cache_resize(tr_device *device, tr_handle handle, size_t slots, tare_error *err) {
+    cache *c = tr_handle_address(handle);
+    size_t pages = tr_divide_up(slots, TR_PAGE_SLOTS);
+    if (pages == c->pages)
+        return true;
+    tr_exchange e = {.request = {TR_ASK_CACHE_RESIZE, .numbers = {slots}}};
+    bool shrinks = pages < c->pages;
+    if (!tr_proxy_ask(device, &c->proxy, &e, shrinks ? &(tare_error){0} : err) && !shrinks) {
+        e.request.numbers[0] =
+            c->pages * TR_PAGE_SLOTS; /* it may have grown past the host's limit */
+        tr_proxy_ask(device, &c->proxy, &e, &(tare_error){0});
+        return false;
+    }
+    c->pages = pages;
+    return true;
+}
+
+static bool cache_copy(tr_device *device, tr_handle to, tr_handle from, size_t page,
+                       size_t page_count, tare_error *err) {
+    tr_exchange e = {.request = {TR_ASK_CACHE_COPY, .source = tr_proxy_remote_cache(from),
+                                 .numbers = {page, page_count}}};
+    return tr_proxy_ask(device, tr_handle_address(to), &e, err);
+}
+
+tr_handle tr_proxy_remote_cache(tr_handle handle) {
+    return handle ? ((const cache *)tr_handle_address(handle))->proxy.remote : 0;
+}
+
+void tr_proxy_add_caches(tr_backend *table) {
+    table->measure_cache = measure_cache;
+    table->cache_open = cache_open;
+    table->cache_resize = cache_resize;
+    table->cache_copy = cache_copy;
+    table->cache_close = cache_close;
+}

@@ -1,0 +1,84 @@
+/* Channels, as pairs of sockets. */
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/process.h"
+
+typedef union parcel {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(int))];
+} parcel;
+
+void tr_close_handle(intptr_t *handle) {
+    if (*handle != TR_NO_HANDLE)
+        close((int)*handle);
+    *handle = TR_NO_HANDLE;
+}
+
+bool tr_channel_open(intptr_t ends[2], tare_error *err) {
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
+        return TR_FAIL(err, TARE_ERROR_SYSTEM, "cannot open a channel to a worker (errno %d)",
+                       errno);
+    ends[0] = pair[0];
+    ends[1] = pair[1];
+    return true;
+}
+
+bool tr_channel_send(intptr_t channel, const void *data, size_t size, intptr_t passed) {
+    struct iovec rest = {(void *)data, size};
+    parcel with = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)),
+                              .cmsg_level = SOL_SOCKET,
+                              .cmsg_type = SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&with.header), &(int){(int)passed}, sizeof(int));
+    while (rest.iov_len) {
+        bool passes = passed != TR_NO_HANDLE && rest.iov_len == size;
+        struct msghdr message = {.msg_iov = &rest,
+                                 .msg_iovlen = 1,
+                                 .msg_control = passes ? &with : NULL,
+                                 .msg_controllen = passes ? sizeof with : 0};
+        ssize_t sent = sendmsg((int)channel, &message, MSG_NOSIGNAL);
+        if (sent < 0 && errno != EINTR)
+            return false;
+        if (sent > 0)
+            rest = (struct iovec){(char *)rest.iov_base + sent, rest.iov_len - (size_t)sent};
+    }
+    return true;
+}
+
+bool tr_channel_receive(intptr_t channel, void *data, size_t size, intptr_t *passed) {
+    struct iovec rest = {data, size};
+    if (passed)
+        *passed = TR_NO_HANDLE;
+    while (rest.iov_len) {
+        parcel with = {.bytes = {0}};
+        struct msghdr message = {.msg_iov = &rest,
+                                 .msg_iovlen = 1,
+                                 .msg_control = passed ? &with : NULL,
+                                 .msg_controllen = passed ? sizeof with : 0};
+        ssize_t got = recvmsg((int)channel, &message, MSG_CMSG_CLOEXEC);
+        if (got == 0 || (got < 0 && errno != EINTR))
+            return false;
+        if (got < 0)
+            continue;
+        if (passed && message.msg_controllen && with.header.cmsg_type == SCM_RIGHTS) {
+            int descriptor;
+            memcpy(&descriptor, CMSG_DATA(&with.header), sizeof descriptor);
+            *passed = descriptor;
+        }
+        rest = (struct iovec){(char *)rest.iov_base + got, rest.iov_len - (size_t)got};
+    }
+    return true;
+}
+
+bool tr_channel_wait(intptr_t channel, int timeout_ms) {
+    return poll(&(struct pollfd){(int)channel, POLLIN, 0}, 1, timeout_ms) > 0;
+}
+
+void tr_channel_end(intptr_t channel) {
+    shutdown((int)channel, SHUT_RDWR);
+}
