@@ -44,7 +44,7 @@ endforeach()
 # Debian 12's glslc predates cooperative matrices.
 file(WRITE ${spirv_folder}/probe.comp
     "#version 460\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n")
-execute_process(COMMAND ${glslc} -E ${spirv_folder}/probe.comp
+execute_process(COMMAND ${glslc} -o ${spirv_folder}/probe.spv ${spirv_folder}/probe.comp
     RESULT_VARIABLE lacks_matrices OUTPUT_QUIET ERROR_QUIET)
 if(lacks_matrices)
     message(STATUS "Leaving out Vulkan's cooperative matrices, which need a newer glslc")
