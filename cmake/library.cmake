@@ -16,6 +16,7 @@ target_include_directories(tare_objects PRIVATE include src)
 target_link_libraries(tare_objects PRIVATE PkgConfig::TARE_TEXT)
 include(cmake/kernels.cmake)
 include(cmake/vulkan.cmake)
+include(cmake/cuda.cmake)
 
 # An installed libtare.a names its dependencies outright, so that its users need no pkg-config.
 list(TRANSFORM TARE_TEXT_LDFLAGS REPLACE ".+" "$<INSTALL_INTERFACE:\\0>"

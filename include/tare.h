@@ -201,7 +201,7 @@ TARE_API const char *tare_runtime_cpu_kernels(const tare_runtime *runtime);
 
 /* ---- Back ends and devices ---- */
 
-/* "cpu", "vulkan", ...; NULL past the last. */
+/* "cpu", "vulkan", "cuda", "hip"; NULL past the last. */
 TARE_API const char *tare_backend_name(size_t index);
 
 /* Opens a back end's driver, unless it is open. A model does this itself when it needs to.
@@ -323,7 +323,7 @@ typedef struct tare_plan {
     uint8_t reserved[7];
 
     char device[16];                 /* "CPU", or the GPU that takes some of the work */
-    char note[512];                  /* why the CPU has work that nobody gave it; or empty */
+    char note[512];                  /* why any work has fallen to the CPU or a lesser back end */
     uint64_t session_device_bytes;   /* that each further session may take */
     uint64_t available_device_bytes; /* the budget, or what was free less the margin */
     uint64_t margin_bytes;           /* left free for the driver and other programs */

@@ -10,6 +10,7 @@
 #define TR_BACKEND_BACKEND_H
 
 #include "base/file.h"
+#include "base/system.h"
 #include "program/program.h"
 
 typedef struct tr_backend tr_backend;
@@ -82,8 +83,9 @@ typedef struct tr_progress {
 
 struct tr_backend {
     const char *name;
-    bool defers;       /* it takes programs that tr_program_defer has been through */
-    bool wants_worker; /* closing its device does not give back all of the device's memory */
+    tr_gpu_maker maker; /* of the GPUs that it can use */
+    bool defers;        /* it takes programs that tr_program_defer has been through */
+    bool wants_worker;  /* closing its device does not give back all of the device's memory */
 
     /* Optional, all three. `library` may be NULL. The driver outlives its devices. */
     tr_driver *(*open_driver)(tr_account *account, const char *library, tare_error *err);
@@ -139,6 +141,8 @@ struct tr_backend {
 
 const tr_backend *tr_cpu_backend(void);
 const tr_backend *tr_vulkan_backend(void);
+const tr_backend *tr_cuda_backend(void);
+const tr_backend *tr_hip_backend(void);
 
 /* Gives the static name of the kernels asked for, or with NULL of the fastest that will run. */
 const char *tr_cpu_kernels_choose(const char *wanted, tare_error *err);

@@ -8,8 +8,8 @@
 #include "base/system.h"
 
 const tr_backend *tr_backend_at(size_t index) {
-    static const tr_backend *(*const tables[TR_BACKEND_COUNT])(void) = {tr_cpu_backend,
-                                                                        tr_vulkan_backend};
+    static const tr_backend *(*const tables[TR_BACKEND_COUNT])(void) = {
+        tr_cpu_backend, tr_vulkan_backend, tr_cuda_backend, tr_hip_backend};
     return index < TR_BACKEND_COUNT ? tables[index]() : NULL;
 }
 
@@ -55,8 +55,8 @@ static tr_registration *entry_named(tr_registry *registry, const char *name, tar
     for (size_t i = 0; i < TR_BACKEND_COUNT; i++)
         if (same_name(name, registry->entries[i].backend->name))
             return &registry->entries[i];
-    tr_error_set(err, TARE_ERROR_ARGUMENT, "there is no back end '%.64s'; tare has cpu and vulkan",
-                 name);
+    tr_error_set(err, TARE_ERROR_ARGUMENT,
+                 "there is no back end '%.64s'; tare has cpu, vulkan, cuda and hip", name);
     return NULL;
 }
 
@@ -324,10 +324,6 @@ static tr_device *acquire_best(const tr_registry *registry, tr_registration *ent
 static tr_device *acquire_from(const tr_registry *registry, tr_registration *entry,
                                const char *name, tare_error *err) {
     bool was_loaded = entry->driver != NULL;
-    if (!name && !was_loaded && !entry->library[0] && !tr_system_has_gpu()) {
-        tr_error_set(err, TARE_ERROR_DEVICE, "the system shows no GPU");
-        return NULL;
-    }
     tr_device *device =
         open_driver(registry, entry, err) ? acquire_best(registry, entry, name, err) : NULL;
     if (!device && !was_loaded)
@@ -335,19 +331,37 @@ static tr_device *acquire_from(const tr_registry *registry, tr_registration *ent
     return device;
 }
 
+/* Unless it is named, a driver is opened only if the system shows a GPU for it. */
+static bool is_worth_trying(const tr_registration *entry, const char *name) {
+    if (name)
+        return after(name, entry->backend->name) != NULL;
+    return entry->driver || entry->library[0] || tr_system_has_gpu(entry->backend->maker);
+}
+
 tr_device *tr_registry_acquire_gpu(tr_registry *registry, const char *name, tare_error *err) {
-    tr_error_set(err, TARE_ERROR_ARGUMENT,
-                 "there is no device '%.64s'; name cpu, vulkan or a device such as Vulkan0",
-                 name ? name : "");
+    static const size_t best_first[] = {2, 3, 1}; /* a maker's own, then Vulkan */
     tr_device *device = NULL;
-    for (size_t i = 1; !device && i < TR_BACKEND_COUNT; i++) {
-        tr_registration *entry = &registry->entries[i];
-        if (name && !after(name, entry->backend->name))
-            continue;
+    *err = (tare_error){0};
+    for (size_t i = 0; !device && i < TR_COUNT(best_first); i++) {
+        tr_registration *entry = &registry->entries[best_first[i]];
+        tare_error reason;
         tr_mutex_lock(&entry->lock);
-        device = acquire_from(registry, entry, name, err);
+        if (is_worth_trying(entry, name) &&
+            !(device = acquire_from(registry, entry, name, &reason))) {
+            size_t size = strlen(err->message);
+            snprintf(err->message + size, sizeof err->message - size, "%s%.1000s", size ? "; " : "",
+                     reason.message);
+            err->status = reason.status;
+        }
         tr_mutex_unlock(&entry->lock);
     }
+    if (!device && !err->status && name)
+        tr_error_set(err, TARE_ERROR_ARGUMENT,
+                     "there is no device '%.64s'; name cpu, a back end such as vulkan, or a device "
+                     "such as Vulkan0",
+                     name);
+    else if (!device && !err->status)
+        tr_error_set(err, TARE_ERROR_DEVICE, "the system shows no GPU");
     return device;
 }
 

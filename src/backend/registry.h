@@ -8,7 +8,7 @@
 #include "backend/backend.h"
 #include "base/thread.h"
 
-#define TR_BACKEND_COUNT 2 /* the CPU first */
+#define TR_BACKEND_COUNT 4 /* the CPU first */
 #define TR_MAX_DEVICES 16  /* of one back end */
 #define TR_MAX_LIBRARY_PATH 1024
 
@@ -62,7 +62,9 @@ int64_t tr_registry_cpu_worker(tr_registry *registry);
 bool tr_names_the_cpu(const char *name);
 tr_device *tr_registry_acquire_cpu(tr_registry *registry, tare_error *err);
 
-/* `name` is a device's or a back end's; NULL takes the best real GPU. Never gives a lost one. */
+/* `name` is a device's or a back end's; NULL takes the best real GPU. Never gives a lost one. Even
+ * if it succeeds, the message in `err` says why any better back end was passed over, or is empty.
+ */
 tr_device *tr_registry_acquire_gpu(tr_registry *registry, const char *name, tare_error *err);
 
 /* Accepts NULL. */

@@ -27,8 +27,10 @@ uint64_t tr_available_memory(void);
 
 uint64_t tr_total_memory(void);
 
-/* False only if there is surely no GPU that this process could use. Opens no driver. */
-bool tr_system_has_gpu(void);
+typedef enum tr_gpu_maker { TR_MADE_BY_ANYONE, TR_MADE_BY_NVIDIA, TR_MADE_BY_AMD } tr_gpu_maker;
+
+/* False only if there is surely no such GPU that this process could use. Opens no driver. */
+bool tr_system_has_gpu(tr_gpu_maker maker);
 
 /* The system's own figures, to check the ledger against. Zero where it has none. */
 typedef struct tr_process_usage {

@@ -127,9 +127,10 @@ static void tell_what_moved(const fitting *f, choice wanted, uint64_t wanted_byt
     const char *cause = wanted_bytes > plan->available_device_bytes ? ""
                         : plan->is_unified ? ", but too little RAM or too small a largest buffer"
                                            : ", but too small a largest buffer";
-    snprintf(plan->note, sizeof plan->note,
-             "%s has %" PRIu64 " MiB available for the %zu MiB needed%s, so the CPU takes%s",
-             f->start.device, plan->available_device_bytes / TR_MIB,
+    size_t size = strlen(plan->note);
+    snprintf(plan->note + size, sizeof plan->note - size,
+             "%s%s has %" PRIu64 " MiB available for the %zu MiB needed%s, so the CPU takes%s",
+             size ? "; " : "", f->start.device, plan->available_device_bytes / TR_MIB,
              tr_divide_up(wanted_bytes, TR_MIB), cause, moved + 1);
 }
 
@@ -191,6 +192,7 @@ bool tr_placement_choose(tare_model *model, bool copy_weights, tare_error *err) 
         return try_choice(&on_cpu);
 
     tr_device *gpu = tr_registry_acquire_gpu(registry, options->device, err);
+    snprintf(on_gpu.start.note, sizeof on_gpu.start.note, "%.250s", err->message);
     if (gpu ? !fit_to_gpu(&on_gpu, gpu) : options->device != NULL)
         return false;
     if (on_gpu.chosen.gpu_layers || on_gpu.chosen.encoder_on_gpu)

@@ -112,7 +112,7 @@ void tr_gpu_attention(tr_gpu_machine *m, const tr_op *op) {
                 {rows, head_tiles, splits},
                 {rows, heads, layer->head_size, group, tile_heads, tile_rows, (uint32_t)splits,
                  (uint32_t)first, part_offset(layer, true), part_offset(layer, false),
-                 (uint32_t)tr_cache_head_bytes(layer)},
+                 (uint32_t)tr_cache_head_bytes(layer), layer->types.keys, layer->types.values},
                 {tr_written(shares), tr_gpu_span(m, op->in[1]), tr_gpu_span(m, op->in[0])},
                 slots * rows * width * SLOT_COST,
                 tr_gpu_caches(m, true, true)});

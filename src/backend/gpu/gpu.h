@@ -45,7 +45,7 @@ static inline tr_span tr_written(tr_span span) {
 typedef struct tr_tape {
     bool is_upload; /* only copies, which may run beside the kernels */
     bool is_open, is_running;
-    uint64_t native[4];
+    uint64_t native[18];
 } tr_tape;
 
 #define TR_KERNEL_NAME(name) TR_KERNEL_##name,
@@ -92,6 +92,10 @@ typedef struct tr_gpu_interface {
     bool (*wait)(tr_gpu *gpu, tr_tape *tape, tare_error *err);
 } tr_gpu_interface;
 
+typedef struct tr_tile {
+    size_t rows, tokens;
+} tr_tile;
+
 /* An interface's device begins with this. */
 struct tr_gpu {
     tr_device device;
@@ -103,9 +107,10 @@ struct tr_gpu {
     uint64_t most_buffer_bytes; /* up to 2 GiB, as kernels index in 32 bits */
     uint64_t import_alignment;
     uint32_t most_grid[3];
-    uint32_t matrix_rows, matrix_tokens; /* of a cooperative matrix */
-    uint64_t own_bytes;                  /* private memory of this struct and the driver's */
-    _Atomic uint64_t *held_bytes;        /* of the device's memory; outlives this */
+    tr_tile tile, matrix_tile; /* of the plain tiled products, and of the cooperative one */
+    bool has_byte_matrices; /* the cooperative one takes bytes for quantised weights, not halves */
+    uint64_t own_bytes;     /* private memory of this struct and the driver's */
+    _Atomic uint64_t *held_bytes; /* of the device's memory; outlives this */
 
     uint64_t process_id;
     uint64_t submission_multiplies, block_bytes, slot_bytes;

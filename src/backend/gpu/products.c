@@ -35,12 +35,16 @@ static bool is_few(const tr_op *op, size_t rows) {
 
 /* ---- Inputs ---- */
 
+static bool uses_matrices(const tr_gpu *gpu, tr_type type, bool few) {
+    return !few && gpu->paths & TARE_PATH_COOPERATIVE_MATRIX && type != TR_F32;
+}
+
 /* Rounding inputs to 16 bits is far less than quantised weights' own error. Float weights have
  * none, so theirs are split in two. */
 static int form_for(const tr_gpu *gpu, tr_type type, bool few) {
     bool is_quantised = tr_type_info_of(type)->block_weights > 1;
-    if (!few && gpu->paths & TARE_PATH_COOPERATIVE_MATRIX && type != TR_F32)
-        return is_quantised ? TR_AS_HALVES : TR_AS_SPLIT;
+    if (uses_matrices(gpu, type, few))
+        return !is_quantised ? TR_AS_SPLIT : gpu->has_byte_matrices ? TR_AS_BYTES : TR_AS_HALVES;
     return is_quantised && gpu->paths & TARE_PATH_INTEGER_DOT ? TR_AS_BYTES : TR_AS_FLOATS;
 }
 
@@ -85,23 +89,23 @@ tr_span tr_gpu_offer_bytes(tr_gpu_machine *m, const tr_op *op) {
 
 /* ---- One product ---- */
 
-/* Chooses the kernel, and gives the rows and tokens of a workgroup. */
+/* Also gives what a workgroup takes. */
 static tr_variant choose_kernel(const tr_gpu *gpu, const product *p, tr_type type, int form,
-                                size_t tile[2]) {
+                                tr_tile *tile) {
     if (p->is_few) {
-        tile[0] = TR_MATVEC_ROWS / (size_t)p->matrices;
-        tile[1] = p->flags & TR_OF_EXPERTS || p->x_rows == 1 ? 1 : MATVEC_TOKENS;
+        *tile = (tr_tile){TR_MATVEC_ROWS / (size_t)p->matrices,
+                          p->flags & TR_OF_EXPERTS || p->x_rows == 1 ? 1 : MATVEC_TOKENS};
         return (tr_variant){form == TR_AS_BYTES ? TR_KERNEL_matvec_bytes : TR_KERNEL_matvec_floats,
-                            {type, (uint32_t)tile[1], (uint32_t)p->matrices}};
+                            {type, (uint32_t)tile->tokens, (uint32_t)p->matrices}};
     }
-    if (form == TR_AS_FLOATS || form == TR_AS_BYTES) {
-        tile[0] = tile[1] = TR_MATMUL_TILE;
-        return (tr_variant){form == TR_AS_BYTES ? TR_KERNEL_matmul_bytes : TR_KERNEL_matmul_floats,
-                            {type}};
+    if (uses_matrices(gpu, type, false)) {
+        *tile = gpu->matrix_tile;
+        tile->tokens /= form == TR_AS_SPLIT ? 2 : 1;
+        return (tr_variant){TR_KERNEL_matmul_cooperative, {type}};
     }
-    tile[0] = (size_t)TR_COOPERATIVE_ROWS * gpu->matrix_rows;
-    tile[1] = (size_t)TR_COOPERATIVE_TOKENS * gpu->matrix_tokens / (form == TR_AS_SPLIT ? 2 : 1);
-    return (tr_variant){TR_KERNEL_matmul_cooperative, {type}};
+    *tile = gpu->tile;
+    return (tr_variant){form == TR_AS_BYTES ? TR_KERNEL_matmul_bytes : TR_KERNEL_matmul_floats,
+                        {type}};
 }
 
 static void multiply(tr_gpu_machine *m, const product *p) {
@@ -110,9 +114,10 @@ static void multiply(tr_gpu_machine *m, const product *p) {
     const tr_home *home = tr_home_of(&m->weights, op, p->index);
     int form = form_for(m->gpu, weight->type, p->is_few);
     bool of_experts = p->flags & TR_OF_EXPERTS;
-    size_t tile[2], rows = tr_gpu_rows(m, op->out), used = of_experts ? op->experts.used : 1;
+    tr_tile tile;
+    size_t rows = tr_gpu_rows(m, op->out), used = of_experts ? op->experts.used : 1;
     size_t tokens = p->is_few ? rows * used : rows;
-    tr_variant variant = choose_kernel(m->gpu, p, weight->type, form, tile);
+    tr_variant variant = choose_kernel(m->gpu, p, weight->type, form, &tile);
     tr_span x = prepare(m, p, form);
     tr_span bias = p->flags & TR_WITH_BIAS ? tr_vector_of(&m->weights, op, 1) : (tr_span){0};
 
@@ -124,17 +129,18 @@ static void multiply(tr_gpu_machine *m, const product *p) {
         if (of_experts) { /* it reads only those that are visited, and nothing writes them */
             piece.spans[0].bytes = TR_MIN(experts, visitors) * home->unit_bytes;
             piece.spans[1].bytes = piece.spans[1].buffer ? piece.spans[0].bytes : 0;
-            visitors = TR_MIN(visitors, rows * experts) + (p->is_few ? 0 : experts * tile[1] / 2);
+            visitors =
+                TR_MIN(visitors, rows * experts) + (p->is_few ? 0 : experts * tile.tokens / 2);
         }
         tr_reel_launch(
             &m->reel,
             &(tr_launch){variant,
-                         {tr_divide_up(piece_rows, tile[0]), tr_divide_up(tokens, tile[1]),
+                         {tr_divide_up(piece_rows, tile.rows), tr_divide_up(tokens, tile.tokens),
                           p->is_few ? 1 : experts},
                          {p->flags | (form == TR_AS_SPLIT ? TR_SPLIT_INPUT : 0), groups_of(weight),
                           (uint32_t)home->row_bytes, (uint32_t)first_row, (uint32_t)piece_rows,
                           weight->rows, (uint32_t)tokens, (uint32_t)used, (uint32_t)piece.first,
-                          (uint32_t)experts, (uint32_t)home->unit_bytes},
+                          (uint32_t)experts, (uint32_t)home->unit_bytes, weight->type},
                          {tr_written(p->out), piece.spans[0], piece.spans[1],
                           tr_table_for(m->gpu, weight->type), x, p->other, bias, p->visits},
                          .multiplies =

@@ -34,7 +34,7 @@ void tr_gpu_lookup(tr_gpu_machine *m, const tr_op *op) {
                          {tr_divide_up(groups, TR_LOOKUP_GROUPS), rows, 1},
                          {table->columns, (uint32_t)home->row_bytes,
                           (uint32_t)(piece.first * home->unit_rows),
-                          (uint32_t)(piece.count * home->unit_rows), side},
+                          (uint32_t)(piece.count * home->unit_rows), side, table->type},
                          .operands = {tr_written(tr_gpu_span(m, op->out)), piece.spans[0],
                                       tr_table_for(m->gpu, table->type), tr_gpu_span(m, op->in[0]),
                                       tr_gpu_span(m, op->in[1])}});

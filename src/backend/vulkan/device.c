@@ -99,8 +99,9 @@ static void describe_gpu(tr_vulkan *v, const tr_driver *driver, tr_adapter *a, u
     gpu->most_buffer_bytes = a->most_buffer_bytes;
     gpu->import_alignment = a->import_alignment;
     memcpy(gpu->most_grid, a->most_grid, sizeof gpu->most_grid);
-    gpu->matrix_rows = a->matrix_shape[0];
-    gpu->matrix_tokens = a->matrix_shape[1];
+    gpu->tile = (tr_tile){TR_MATMUL_TILE, TR_MATMUL_TILE};
+    gpu->matrix_tile = (tr_tile){(size_t)TR_COOPERATIVE_ROWS * a->matrix_shape[0],
+                                 (size_t)TR_COOPERATIVE_TOKENS * a->matrix_shape[1]};
     gpu->own_bytes = v->memory.committed + driver->memory.committed;
     gpu->held_bytes = &a->held_bytes;
 

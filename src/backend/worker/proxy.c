@@ -156,6 +156,7 @@ static bool can_import(tr_device *device, const tr_file *file) {
 
 tr_backend tr_worker_backend(const tr_backend *inner) {
     tr_backend table = {.name = inner->name,
+                        .maker = inner->maker,
                         .defers = inner->defers,
                         .close_driver = close_driver,
                         .describe = inner->describe ? describe : NULL,

@@ -27,13 +27,17 @@ uint64_t tr_total_memory(void) {
     return sysinfo(&info) == 0 ? (uint64_t)info.totalram * info.mem_unit : 0;
 }
 
-bool tr_system_has_gpu(void) {
-    /* Those that need no render node: NVIDIA's, WSL's, and Android's. */
-    static const char nodes[][16] = {"/dev/nvidiactl", "/dev/dxg", "/dev/kgsl-3d0", "/dev/mali0"};
+bool tr_system_has_gpu(tr_gpu_maker maker) {
+    static const struct {
+        char path[16];
+        tr_gpu_maker maker;
+    } nodes[] = {{"/dev/nvidiactl", TR_MADE_BY_NVIDIA}, {"/dev/kfd", TR_MADE_BY_AMD},
+                 {"/dev/dxg", TR_MADE_BY_NVIDIA},       {"/dev/dxg", TR_MADE_BY_AMD}, /* WSL */
+                 {"/dev/kgsl-3d0", TR_MADE_BY_ANYONE},  {"/dev/mali0", TR_MADE_BY_ANYONE}};
     bool found = false;
     for (size_t i = 0; i < TR_COUNT(nodes) && !found; i++)
-        found = access(nodes[i], F_OK) == 0;
-    for (int minor = 128; minor < 192 && !found; minor++) {
+        found = (!maker || maker == nodes[i].maker) && access(nodes[i].path, F_OK) == 0;
+    for (int minor = 128; minor < 192 && !maker && !found; minor++) {
         char path[32];
         snprintf(path, sizeof path, "/dev/dri/renderD%d", minor);
         found = access(path, F_OK) == 0;

@@ -15,8 +15,9 @@ uint64_t tr_total_memory(void) {
     return GlobalMemoryStatusEx(&status) ? status.ullTotalPhys : 0;
 }
 
-bool tr_system_has_gpu(void) {
-    return true; /* only a GPU's driver installs the Vulkan loader */
+bool tr_system_has_gpu(tr_gpu_maker maker) {
+    (void)maker;
+    return true; /* each library comes only with a GPU's driver */
 }
 
 uint64_t tr_process_id(void) {

@@ -1,0 +1,95 @@
+# The kernels of the CUDA and HIP back ends, where their compilers are at hand. Their C always builds,
+# and their drivers are opened at run time.
+option(TARE_CUDA "Build CUDA's kernels, if nvcc is found" ON)
+option(TARE_HIP "Build HIP's kernels, if clang 19 is found" ON)
+option(TARE_EMPTY_IMAGES "Embed placeholders, for a build that meets only a stand-in driver" OFF)
+set(TARE_CUDA_ARCHS 75 80 86 89 90 100 120 CACHE STRING "Compute capabilities; the last gets PTX too")
+set(TARE_HIP_ARCHS gfx906 gfx90a gfx942 gfx1030 gfx1100 gfx1101 gfx1102 gfx1151 gfx1200 gfx1201
+    CACHE STRING "AMD's targets")
+
+set(cuda_folder ${PROJECT_SOURCE_DIR}/src/backend/cuda)
+set(image_folder ${PROJECT_BINARY_DIR}/images)
+file(MAKE_DIRECTORY ${image_folder})
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${cuda_folder}/kernels/*)
+list(APPEND kernel_sources ${PROJECT_SOURCE_DIR}/src/backend/gpu/kernels.h)
+
+# The arguments are a compiler's command. With none, the back end has no kernels.
+function(add_image name targets least_driver)
+    set(image ${image_folder}/${name}.bin)
+    set(items "#include \"${name}.inc\"")
+    set(data bytes)
+    if(ARGN)
+        add_custom_command(OUTPUT ${image_folder}/${name}.inc
+            COMMAND ${ARGN} -std=c++17 -I${PROJECT_SOURCE_DIR}/src -o ${image}
+                ${cuda_folder}/kernels/kernels.cu
+            COMMAND ${CMAKE_COMMAND} -DFROM=${image} -DTO=${image_folder}/${name}.inc
+                -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+            DEPENDS ${kernel_sources}
+            COMMENT "Compiling the ${name} kernels for ${targets}"
+            VERBATIM)
+        target_sources(tare_objects PRIVATE ${image_folder}/${name}.inc)
+    else()
+        set(items 0)
+        if(NOT TARE_EMPTY_IMAGES)
+            set(data "(const void *)0")
+        endif()
+    endif()
+    file(CONFIGURE OUTPUT ${image_folder}/${name}.c CONTENT [[
+#include "backend/cuda/images.h"
+
+tr_cuda_image tr_image_for_@name@(void) {
+    _Alignas(64) static const unsigned char bytes[] = {
+@items@
+    };
+    (void)bytes;
+    return (tr_cuda_image){@data@, "@targets@", @least_driver@};
+}
+]] @ONLY)
+    target_sources(tare_objects PRIVATE ${image_folder}/${name}.c)
+endfunction()
+
+set(TARE_HAS_CUDA OFF)
+set(TARE_HAS_HIP OFF)
+if(NOT TARE_EMPTY_IMAGES AND NOT CMAKE_CROSSCOMPILING)
+    find_program(TARE_NVCC nvcc HINTS $ENV{CUDA_PATH}/bin /usr/local/cuda/bin)
+    find_program(TARE_HIP_CLANG NAMES clang-19 clang-20 clang-21)
+    find_program(TARE_HIP_LINKER NAMES lld-19 lld-20 lld-21)
+    if(TARE_CUDA AND TARE_NVCC)
+        execute_process(COMMAND ${TARE_NVCC} --version OUTPUT_VARIABLE nvcc_says)
+        execute_process(COMMAND ${TARE_NVCC} --list-gpu-code OUTPUT_VARIABLE nvcc_codes)
+        if(nvcc_says MATCHES "release ([0-9]+)" AND CMAKE_MATCH_1 GREATER_EQUAL 12)
+            set(TARE_HAS_CUDA ON)
+            set(cuda_major ${CMAKE_MATCH_1})
+        endif()
+    endif()
+    if(TARE_HIP AND TARE_HIP_CLANG AND TARE_HIP_LINKER)
+        set(TARE_HAS_HIP ON)
+    endif()
+endif()
+
+# A kernel that spills registers, or keeps an array in local memory, fails the build.
+if(TARE_HAS_CUDA)
+    set(nvcc ${TARE_NVCC} -fatbin --threads 0 -Xfatbin -compress-all -Werror all-warnings
+        -Xptxas -warn-spills,-warn-lmem-usage,-Werror)
+    foreach(arch ${TARE_CUDA_ARCHS})
+        if(nvcc_codes MATCHES "sm_${arch}[\r\n]")
+            list(APPEND nvcc -gencode arch=compute_${arch},code=sm_${arch})
+            list(APPEND cuda_targets sm_${arch})
+            set(newest ${arch})
+        endif()
+    endforeach()
+    list(JOIN cuda_targets " " cuda_targets)
+    add_image(cuda "${cuda_targets} and later" ${cuda_major}000 ${nvcc}
+        -gencode arch=compute_${newest},code=compute_${newest})
+else()
+    add_image(cuda "no card" 12000)
+endif()
+
+if(TARE_HAS_HIP)
+    list(TRANSFORM TARE_HIP_ARCHS PREPEND --offload-arch= OUTPUT_VARIABLE hip_flags)
+    list(JOIN TARE_HIP_ARCHS " " hip_targets)
+    add_image(hip "${hip_targets}" 0 ${TARE_HIP_CLANG} -x hip --cuda-device-only -nogpuinc -nogpulib
+        -O3 -fno-strict-aliasing -Wall -Werror -Wframe-larger-than=0 ${hip_flags})
+else()
+    add_image(hip "no card" 0)
+endif()

@@ -1,0 +1,148 @@
+/* Opens and closes a device, and its buffers. */
+#include "backend/cuda/interface.h"
+#include "backend/cuda/kernels/threads.h"
+#include "base/system.h"
+
+#define MOST_BUFFER_BYTES ((uint64_t)1 << 31)
+#define MOST_GRID 65535
+
+bool tr_cuda_enter(tr_cuda *c, int *hosts, tare_error *err) {
+    *hosts = 0;
+    if (c->driver->is_hip)
+        return TR_CUDA(c, err, GetDevice, hosts) && TR_CUDA(c, err, SetDevice, c->card->handle);
+    return TR_CUDA(c, err, CtxPushCurrent, c->context);
+}
+
+void tr_cuda_leave(tr_cuda *c, int hosts) {
+    tr_cu_context ours;
+    if (c->driver->is_hip)
+        c->api->SetDevice(hosts);
+    else
+        c->api->CtxPopCurrent(&ours);
+}
+
+/* A new context is current at once, in place of the host's. */
+static bool create_context(tr_cuda *c, tare_error *err) {
+    tr_cu_context context;
+    if (c->driver->is_hip)
+        return true;
+    if (!TR_CUDA(c, err, CtxCreate, &context, 0, c->card->handle))
+        return false;
+    c->context = context;
+    tr_cuda_leave(c, 0);
+    return true;
+}
+
+static bool load_kernels(tr_cuda *c, tare_error *err) {
+    int hosts;
+    if (!tr_cuda_enter(c, &hosts, err))
+        return false;
+    tr_cu_module module;
+    bool ok = TR_CUDA(c, err, ModuleLoadData, &module, c->driver->image.data);
+    c->module = ok ? module : NULL;
+    for (int i = 0; ok && i < 2; i++) {
+        tr_cu_stream stream = c->streams[0];
+        if (!i || c->gpu.paths & TARE_PATH_TRANSFER_QUEUE)
+            ok = TR_CUDA(c, err, StreamCreate, &stream, TR_CU_STREAM_NON_BLOCKING);
+        c->streams[i] = ok ? stream : NULL;
+    }
+    tr_cuda_leave(c, hosts);
+    return ok;
+}
+
+static void describe_gpu(tr_cuda *c, uint64_t paths_off) {
+    tr_gpu *gpu = &c->gpu;
+    gpu->device.backend = c->driver->is_hip ? tr_hip_backend() : tr_cuda_backend();
+    gpu->calls = tr_cuda_interface();
+    gpu->process_id = tr_process_id();
+    gpu->kind = c->card->about.kind;
+    gpu->paths =
+        (c->card->about.paths & ~paths_off) | TARE_PATH_INTEGER_DOT; /* every card has it */
+    gpu->most_buffer_bytes = MOST_BUFFER_BYTES;
+    for (int axis = 0; axis < 3; axis++)
+        gpu->most_grid[axis] = MOST_GRID;
+    gpu->tile = gpu->matrix_tile = (tr_tile){TR_CUDA_TILE, TR_CUDA_TILE};
+    gpu->has_byte_matrices = true;
+    gpu->own_bytes = c->memory.committed + c->driver->memory.committed;
+    gpu->held_bytes = &c->card->held_bytes;
+}
+
+tr_device *tr_cuda_open(tr_driver *driver, size_t index, tr_account *account,
+                        const tr_device_options *options, tare_error *err) {
+    tr_cuda_driver *d = (tr_cuda_driver *)driver;
+    tr_region memory;
+    if (!tr_region_open(&memory, account, TARE_FOR_STACKS, sizeof(tr_cuda), sizeof(tr_cuda), err))
+        return NULL;
+    tr_cuda *c = (tr_cuda *)memory.start;
+    c->memory = memory;
+    c->driver = d;
+    c->api = &d->api;
+    c->card = &d->cards[index];
+    describe_gpu(c, options->paths_off);
+    tr_mutex_init(&c->function_lock);
+    if (create_context(c, err) && load_kernels(c, err) &&
+        tr_gpu_start(&c->gpu, account, options, err)) {
+        c->card->opened = c;
+        return &c->gpu.device;
+    }
+    tr_cuda_close(&c->gpu.device);
+    return NULL;
+}
+
+static void destroy(tr_cuda *c) {
+    int hosts;
+    if (c->module && tr_cuda_enter(c, &hosts, &(tare_error){0})) {
+        for (int i = 0; i < 2; i++)
+            if (c->streams[i] && (!i || c->streams[1] != c->streams[0]))
+                c->api->StreamDestroy(c->streams[i]);
+        c->api->ModuleUnload(c->module);
+        tr_cuda_leave(c, hosts);
+    }
+    if (c->context)
+        c->api->CtxDestroy(c->context);
+}
+
+void tr_cuda_close(tr_device *device) {
+    tr_cuda *c = (tr_cuda *)device;
+    tr_gpu_stop(&c->gpu);
+    if (!tr_gpu_is_forked(&c->gpu))
+        destroy(c);
+    if (c->card->opened == c)
+        c->card->opened = NULL;
+    tr_region_close(&c->memory);
+}
+
+/* ---- Buffers. Nothing is imported, so no mapping is ever registered with the driver. ---- */
+
+bool tr_cuda_open_buffer(tr_gpu *gpu, tr_gpu_buffer *buffer, tare_error *err) {
+    tr_cuda *c = (tr_cuda *)gpu;
+    tr_cu_address address = 0;
+    void *host = NULL;
+    int hosts;
+    if (!tr_cuda_enter(c, &hosts, err))
+        return false;
+    bool ok;
+    if (buffer->kind == TR_DEVICE_MEMORY) {
+        ok = TR_CUDA(c, err, MemAlloc, &address, buffer->bytes);
+    } else if ((ok = TR_CUDA(c, err, MemHostAlloc, &host, buffer->bytes, TR_CU_HOST_MAPPED)) &&
+               !(ok = TR_CUDA(c, err, MemHostGetDevicePointer, &address, host, 0))) {
+        c->api->MemFreeHost(host);
+    }
+    tr_cuda_leave(c, hosts);
+    buffer->address = address;
+    buffer->host = host;
+    return ok;
+}
+
+/* What cannot be freed here goes with the context. */
+void tr_cuda_close_buffer(tr_gpu *gpu, tr_gpu_buffer *buffer) {
+    tr_cuda *c = (tr_cuda *)gpu;
+    int hosts;
+    if (!tr_cuda_enter(c, &hosts, &(tare_error){0}))
+        return;
+    if (buffer->kind == TR_DEVICE_MEMORY)
+        c->api->MemFree(buffer->address);
+    else
+        c->api->MemFreeHost(buffer->host);
+    tr_cuda_leave(c, hosts);
+}

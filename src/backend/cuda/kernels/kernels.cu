@@ -1,0 +1,5 @@
+/* Every kernel, for CUDA and HIP alike. */
+#include "attention.cuh"
+#include "matmul.cuh"
+#include "matvec.cuh"
+#include "rowwise.cuh"
