@@ -6,6 +6,8 @@
 
 #define WEIGHT_ALIGNMENT 32 /* as in GGUF */
 #define MAX_BLOCK_WEIGHTS 256
+#define END_BYTES 4
+#define FRESH_BLOCKS 61 /* of a matrix; the rest take their scales from these */
 
 static uint32_t random_bits(trial *t) {
     t->random = t->random * 6364136223846793005u + 1442695040888963407u;
@@ -39,12 +41,15 @@ static void draw_float(trial *t, tr_type type, uint8_t *out) {
         out[i] = (uint8_t)(bits >> 8 * i);
 }
 
-/* Any bytes make a block. These are drawn until its scales give weights of a sane size. */
-static void draw_block(trial *t, const tr_type_info *type, uint8_t *out) {
-    for (;;) {
+/* Any bytes make a block. These are drawn until its scales give weights of a sane size. Scales lie
+ * at the ends, so it is quicker to try those of another block first. `other` may be NULL. */
+static void draw_block(trial *t, const tr_type_info *type, const uint8_t *other, uint8_t *out) {
+    for (;; other = NULL) {
         float weights[MAX_BLOCK_WEIGHTS], largest = 0;
-        for (size_t i = 0; i < type->block_bytes; i++)
-            out[i] = (uint8_t)random_bits(t);
+        for (size_t i = 0; i < type->block_bytes; i++) {
+            bool at_an_end = i < END_BYTES || i + END_BYTES >= type->block_bytes;
+            out[i] = other && at_an_end ? other[i] : (uint8_t)random_bits(t);
+        }
         type->decode(out, weights, type->block_weights);
         for (size_t i = 0; i < type->block_weights && largest < 2; i++)
             largest = fabsf(weights[i]) <= largest ? largest : fabsf(weights[i]); /* or NaN */
@@ -67,11 +72,14 @@ tr_weight add_matrix(trial *t, tr_type type, uint32_t rows, uint32_t columns) {
     tr_weight_info matrix = {offset, file, type, rows, whole_blocks(type, columns), 0};
     size_t end = t->content_bytes[file] = offset + rows * tr_weight_row_bytes(&matrix);
     t->contents[file] = grow(t, t->contents[file], &t->content_capacity[file], end, 1);
-    for (size_t at = offset; at < end; at += info->block_bytes) {
+    uint8_t *data = t->contents[file] + offset;
+    for (size_t i = 0, size = info->block_bytes; i < (end - offset) / size; i++) {
+        const uint8_t *other =
+            i < FRESH_BLOCKS ? NULL : data + random_below(t, FRESH_BLOCKS) * size;
         if (info->block_weights == 1)
-            draw_float(t, type, t->contents[file] + at);
+            draw_float(t, type, data + i * size);
         else
-            draw_block(t, info, t->contents[file] + at);
+            draw_block(t, info, other, data + i * size);
     }
     return add_view(t, matrix);
 }

@@ -1,5 +1,6 @@
 /* The one test suite for every back end: each operation and tensor type against a reference. */
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -181,7 +182,9 @@ static void report(suite *s, const char *name, const trial *t, const mistake *pl
     else if (t->failed)
         printf("%s\n", t->err.message);
     else
-        printf("%.0f%% of the bound\n", 100 * t->worst);
+        printf("%.0f%% of the bound, %" PRIu64 " dispatches, %" PRIu64 " bytes sent\n",
+               100 * t->worst, atomic_load(&t->signals.traffic[TR_DISPATCHES]),
+               atomic_load(&t->signals.traffic[TR_SENT_BYTES]));
     fflush(stdout);
 }
 

@@ -1,0 +1,195 @@
+"""Runs the one back-end suite on the CPU, and on each software Vulkan driver.
+
+Each kernel, for each tensor type, is a pipeline that takes lavapipe about a second to compile. So
+the quick tests take few types, and the full ones give each sweep over all types to one driver.
+"""
+
+import re
+import subprocess
+
+import pytest
+from support.vulkan import assert_silent
+
+# All that a GPU may do and lavapipe does not. See the stand-in's controls.h.
+UNRULY = "reverse late poison"
+
+SUBGROUPS, INTEGER_DOT, MATRICES = "subgroups", "integer-dot", "cooperative-matrix"
+
+# Between them these use every kernel, and every way in which one sums across threads.
+EVERY_KERNEL = [
+    "tied_embeddings/Q4_K",
+    "linear_then_add/F16",
+    "layer_norm/F32",
+    "route/F32",
+    "experts_then_add/Q4_K",
+    "norm_then_rotary_then_store/F16",
+    "several_caches/F16",
+]
+
+
+def placed(placement, *cases):
+    return [f"{case}/{placement}" for case in cases]
+
+
+def on(*drivers):
+    return pytest.mark.parametrize("driver", drivers, indirect=True)
+
+
+@pytest.fixture
+def suite(build_dir):
+    def run(*arguments, environment=None):
+        command = [build_dir / "tests" / "backend_suite", *arguments]
+        return subprocess.run(
+            command, env=environment, capture_output=True, text=True, timeout=3600, check=False
+        )
+
+    return run
+
+
+@pytest.fixture
+def on_vulkan(suite, build_dir, driver):
+    """`lanes` is the size of a subgroup, and `standin` has settings for the stand-in loader."""
+
+    def run(*patterns, lanes=8, off=(), standin=UNRULY):
+        options = ["--backend", "vulkan", "--paths-off", ",".join(off)]
+        options += ["--library", build_dir / "tests" / "libstandin.so"]
+        environment = driver.environment(vector_width=32 * lanes) | {"TARE_STANDIN": standin}
+        result = suite(*options, *patterns, environment=environment)
+        assert_silent(result)
+        assert f"subgroups of {lanes};" in result.stdout, result.stderr
+        assert paths_of(result) >= {SUBGROUPS, INTEGER_DOT} - set(off)
+        return result
+
+    return run
+
+
+def paths_of(result):
+    return set(re.search("paths:(.*)", result.stdout)[1].split())
+
+
+def assert_passed(result):
+    failures = [line for line in result.stdout.splitlines() if not line.startswith("ok ")]
+    assert result.returncode == 0, "\n".join([*failures, result.stderr])
+
+
+def assert_passed_with_matrices(result):
+    assert_passed(result)
+    if MATRICES not in paths_of(result):
+        pytest.skip("it passed, but this build's glslc has no cooperative matrices")
+
+
+# ---- The CPU ----
+
+
+def test_cpu_passes_a_sample(suite):
+    assert_passed(suite("linear/*", "embed/*", *placed("*", *EVERY_KERNEL), "send_and_*"))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "kernels", [[], ["--cpu-kernels", "portable"]], ids=["fastest", "portable"]
+)
+def test_cpu_passes(suite, kernels):
+    assert_passed(suite(*kernels))
+
+
+def test_planted_mistakes_are_noticed(suite):
+    result = suite("--cpu-kernels", "portable", "--mistakes")
+    assert_passed(result)
+    assert "it notices that" in result.stdout
+
+
+def test_a_pattern_that_matches_nothing_fails(suite):
+    assert suite("add/*", "no such case").returncode == 1
+
+
+# ---- Vulkan, quickly ----
+
+
+@pytest.mark.sanitized
+@on("debian")
+def test_every_kernel_passes_in_pieces(on_vulkan):
+    assert_passed(on_vulkan(*placed("streamed-cut", *EVERY_KERNEL), lanes=4))
+
+
+@on("debian")
+def test_each_placement_is_what_its_name_says(on_vulkan):
+    result = on_vulkan("linear/F16/*", lanes=4)
+    assert_passed(result)
+    found = re.findall(r"F16/(\S+): .* (\d+) dispatches, (\d+) bytes", result.stdout)
+    dispatches = {placement: int(count) for placement, count, _ in found}
+    sent = {placement: int(count) for placement, _, count in found}
+    assert sent["imported"] < sent["resident"] < sent["streamed"]
+    for placement in ("resident", "streamed", "imported"):
+        assert dispatches[placement] < dispatches[f"{placement}-cut"]
+
+
+@on("debian")
+def test_missing_barriers_are_noticed(on_vulkan):
+    result = on_vulkan("linear/F16/resident", lanes=4, standin=f"{UNRULY} drop_barriers")
+    assert re.search(r"FAILED linear/F16/resident: run \d", result.stdout)
+
+
+@on("conda")
+def test_cooperative_matrices_pass(on_vulkan):
+    cases = ["linear/Q6_K/imported", "layer_norm/F32/resident", "attention/Q8_0/resident-cut"]
+    assert_passed_with_matrices(on_vulkan(*cases))
+
+
+@on("conda")
+def test_plain_floats_pass(on_vulkan):
+    cases = ["linear/Q4_0/resident-cut", "layer_norm/F32/resident"]
+    assert_passed(on_vulkan(*cases, lanes=16, off=[SUBGROUPS, INTEGER_DOT, MATRICES]))
+
+
+# ---- Vulkan, in full ----
+
+
+@pytest.mark.full
+@on("debian")
+def test_every_case_passes_with_integer_dot_products(on_vulkan):
+    assert_passed(on_vulkan("*/resident", lanes=4))
+
+
+@pytest.mark.full
+@on("conda")
+def test_every_case_passes_with_cooperative_matrices(on_vulkan):
+    """With integer products off too, the bounds allow for nothing coarser than 16-bit floats."""
+    assert_passed_with_matrices(on_vulkan("*/resident", off=[INTEGER_DOT]))
+
+
+@pytest.mark.full
+@on("conda")
+def test_every_type_passes_in_floats(on_vulkan):
+    assert_passed(on_vulkan("linear/*/resident", off=[INTEGER_DOT, MATRICES]))
+
+
+@pytest.mark.full
+@on("debian")
+@pytest.mark.parametrize("placement", ["streamed", "resident-cut", "streamed-cut", "imported-cut"])
+def test_placement_passes(on_vulkan, placement):
+    assert_passed(on_vulkan(*placed(placement, "*/F16", "*/Q4_K"), lanes=4))
+
+
+@pytest.mark.full
+@on("debian")
+def test_every_type_passes_where_it_lies_in_its_file(on_vulkan):
+    assert_passed(on_vulkan(*placed("imported", "linear/*", "experts/*", "unaligned*"), lanes=4))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("lanes", "off"),
+    [(4, ""), (8, ""), (16, ""), (8, SUBGROUPS), (16, INTEGER_DOT), (8, MATRICES)],
+)
+def test_every_kernel_passes(on_vulkan, lanes, off):
+    assert_passed(on_vulkan(*placed("resident", *EVERY_KERNEL), lanes=lanes, off=off.split()))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "device", ["kind=discrete", "kind=discrete transfer_queue", "workgroups=3"]
+)
+def test_every_kernel_passes_on_another_kind_of_device(on_vulkan, device):
+    cases = [f"{case}/[rs]*" for case in (*EVERY_KERNEL, "copied_cache/F16")]
+    assert_passed(on_vulkan(*cases, standin=f"{UNRULY} {device}"))
