@@ -109,7 +109,7 @@ class Survey:
         if missing := [name for name in needed if not shutil.which(name)]:
             raise Failure(f"These programs are missing: {', '.join(missing)}. {HOW_TO_INSTALL}")
         try:
-            part.run("cmake", "-S", ROOT, "-B", self.setting.build, "--log-level=WARNING").check()
+            part.run("cmake", "-S", ROOT, "-B", self.setting.build).check()
         except Failure as failure:
             raise Failure(f"{failure}\n{HOW_TO_INSTALL}") from None
         for variable, what in [
