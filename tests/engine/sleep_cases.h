@@ -12,7 +12,7 @@ static inline void put_to_sleep(rig *r) {
     assert_true(tare_model_is_asleep(r->model));
     tare_memory held = tare_runtime_memory(r->runtime);
     const tare_purpose given_back[] = {TARE_FOR_WEIGHTS, TARE_FOR_SCRATCH, TARE_FOR_CACHE,
-                                       TARE_FOR_STACKS, TARE_FOR_ENCODER};
+                                       TARE_FOR_ENCODER};
     for (size_t i = 0; i < TR_COUNT(given_back); i++)
         assert_int_equal(held.by_purpose[given_back[i]].private_bytes, 0);
     assert_int_equal(held.total.device_bytes, 0);

@@ -6,8 +6,8 @@
  * the variable TARE_STANDIN. A word alone means 1, 0 turns a number off, and + joins a list.
  *
  * What the device seems to be. Change these only while no instance is open, but for `budget`.
- *   kind=K+...       a device for each of software, integrated, discrete; the last two have memory
- *                    that cannot be mapped
+ *   kind=K+...       a device for each of software, integrated, discrete. Each has memory that
+ *                    cannot be mapped, and all but an integrated one a second heap for the host
  *   heap=B+...       each one's memory; B may end in K, M or G
  *   budget=B         what VK_EXT_memory_budget allows, if not the whole heap
  *   hide=NAME+...    extensions, features by their member's name, and subgroupArithmetic
@@ -25,7 +25,7 @@
  *   residue=B        the first heap's usage keeps this for every device ever destroyed
  *   refuse_imports   of host memory
  *   broken=WHAT      dispatches do nothing if their shader uses: subgroups, integer_dot, matrices,
- *                    or anything
+ *                    or anything, which also spares the driver all compiling
  *
  * What a GPU may do and lavapipe does not. Validation cannot see through device addresses, so these
  * turn a missing barrier, wait or initial value into a wrong answer.

@@ -92,6 +92,9 @@ void vkGetPhysicalDeviceProperties2(VkPhysicalDevice physical, VkPhysicalDeviceP
     VkPhysicalDeviceSubgroupProperties *subgroup = find_in_chain(out, TYPE(SUBGROUP_PROPERTIES));
     VkPhysicalDeviceMaintenance3Properties *third =
         find_in_chain(out, TYPE(MAINTENANCE_3_PROPERTIES));
+    VkPhysicalDeviceVulkan13Properties *newest = find_in_chain(out, TYPE(VULKAN_1_3_PROPERTIES));
+    if (newest && gpu_of(physical)->is_dressed)
+        newest->integerDotProduct4x8BitPackedSignedAccelerated = VK_TRUE;
     if (core && settings.allocation)
         core->maxMemoryAllocationSize = settings.allocation;
     if (third && settings.allocation)
@@ -129,20 +132,17 @@ void describe_memory(const gpu *g, VkPhysicalDeviceMemoryProperties *memory) {
     real.vkGetPhysicalDeviceMemoryProperties(g->real, memory);
     if (!g->is_dressed)
         return;
-    bool is_discrete = g->type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    bool is_apart = g->type != VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
     VkMemoryPropertyFlags local = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
     VkMemoryPropertyFlags mapped = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
-                                   VK_MEMORY_PROPERTY_HOST_COHERENT_BIT | (is_discrete ? 0 : local);
-    memory->memoryHeapCount = 1 + is_discrete;
+                                   VK_MEMORY_PROPERTY_HOST_COHERENT_BIT | (is_apart ? 0 : local);
+    memory->memoryHeapCount = 1 + is_apart;
     memory->memoryHeaps[0] = (VkMemoryHeap){g->heap_bytes, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT};
     memory->memoryHeaps[1] = (VkMemoryHeap){HOST_HEAP_BYTES, 0};
-    if (g->type == VK_PHYSICAL_DEVICE_TYPE_CPU)
-        return;
     memory->memoryTypeCount = 3;
     memory->memoryTypes[0] = (VkMemoryType){local, 0};
-    memory->memoryTypes[1] = (VkMemoryType){mapped, is_discrete};
-    memory->memoryTypes[2] =
-        (VkMemoryType){mapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, is_discrete};
+    memory->memoryTypes[1] = (VkMemoryType){mapped, is_apart};
+    memory->memoryTypes[2] = (VkMemoryType){mapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, is_apart};
 }
 
 void vkGetPhysicalDeviceMemoryProperties(VkPhysicalDevice physical,

@@ -11,6 +11,22 @@ typedef struct shader {
     uint32_t code[];
 } shader;
 
+/* clang-format off */
+static const uint32_t empty_shader[] = {
+    0x07230203, 0x10000, 0, 5, 0,
+    OP_CAPABILITY, 1,                 /* Shader */
+    3 << 16 | 14, 0, 1,               /* OpMemoryModel Logical GLSL450 */
+    5 << 16 | 15, 5, 1, 0x6e69616d, 0, /* OpEntryPoint GLCompute %1 "main" */
+    6 << 16 | 16, 1, 17, 32, 1, 1,    /* OpExecutionMode %1 LocalSize 32 1 1 */
+    2 << 16 | 19, 2,                  /* %2 = OpTypeVoid */
+    3 << 16 | 33, 3, 2,               /* %3 = OpTypeFunction %2 */
+    5 << 16 | 54, 2, 1, 0, 3,         /* %1 = OpFunction %2 None %3 */
+    2 << 16 | 248, 4,                 /* %4 = OpLabel */
+    1 << 16 | 253,                    /* OpReturn */
+    1 << 16 | 56                      /* OpFunctionEnd */
+};
+/* clang-format on */
+
 static uint32_t broken_capability(void) {
     static const struct {
         const char *name;
@@ -73,7 +89,12 @@ static void dump(const VkComputePipelineCreateInfo *info, const shader *s) {
 VkResult vkCreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *info,
                               const VkAllocationCallbacks *host, VkShaderModule *out) {
     ENTER_OR_FAIL(vkCreateShaderModule);
-    VkResult result = real.vkCreateShaderModule(device, info, host, out);
+    VkShaderModuleCreateInfo used = *info;
+    if (item_is(settings.broken, "anything")) {
+        used.pCode = empty_shader;
+        used.codeSize = sizeof empty_shader;
+    }
+    VkResult result = real.vkCreateShaderModule(device, &used, host, out);
     if (result == VK_SUCCESS) {
         shader *s = object_add(KIND_VkShaderModule, *out, device, sizeof *s + info->codeSize);
         s->size = info->codeSize;
