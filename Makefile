@@ -24,10 +24,9 @@ CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-di
 # Past a few, each further worker costs more in loading torch than it saves.
 PYTEST := $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 6 --dist worksteal
 # These add minutes under the thread sanitizer, and other tests cover what their threads do.
-SLOW_WITHOUT_RACES := backend_kernels|backend_suite|engine_failed_allocations|engine_vision_memory
-# These are slow under the memory sanitizers, in code that their neighbours have just been through.
-REPEATED_IN_C := backend_suite_(portable|mistakes)
-REPEATED_IN_PYTHON := test_the_context_grows_less_where_memory_is_short
+SLOW_WITHOUT_RACES := backend_kernels|engine_failed_allocations|engine_vision_memory
+# This reads thousands of tokens to reach the code that its neighbour has just been through.
+SLOW_WITH_NOTHING_NEW := test_the_context_grows_less_where_memory_is_short
 # Naming the files spares pytest from loading torch to look through the others.
 MARKED_SANITIZED = $(shell grep -rl --include='test_*.py' --exclude-dir=apps mark.sanitized tests)
 
@@ -74,8 +73,8 @@ lint:
 
 sanitize: test-packages $(MODELS)
 	$(call build,build-asan,-DTARE_BUILD_TESTS=ON -DTARE_SANITIZE=$(MEMORY_SANITIZERS))
-	$(CTEST) build-asan --exclude-regex "$(REPEATED_IN_C)"
-	TARE_BUILD=build-asan $(PYTEST) -m "sanitized and not full" -k "not $(REPEATED_IN_PYTHON)" \
+	$(CTEST) build-asan
+	TARE_BUILD=build-asan $(PYTEST) -m "sanitized and not full" -k "not $(SLOW_WITH_NOTHING_NEW)" \
 		tests/apps $(MARKED_SANITIZED)
 	$(call build,build-tsan,-DTARE_BUILD_TESTS=ON -DTARE_BUILD_APPS=OFF -DTARE_SANITIZE=thread)
 	$(CTEST) build-tsan --exclude-regex "$(SLOW_WITHOUT_RACES)"
