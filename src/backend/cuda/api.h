@@ -37,8 +37,10 @@ typedef struct tr_hip_kernel_node {
     unsigned shared_bytes;
 } tr_hip_kernel_node;
 
-/* The version of each function that cuGetProcAddress is asked for. */
+/* The versions that cuGetProcAddress is asked for. It gives the newest form that is no later, and
+ * from 11040 on cuCtxCreate has more parameters. */
 #define TR_CUDA_API_VERSION 12000
+#define TR_CUDA_CONTEXT_VERSION 4000
 
 /* Results and flags, on which the two agree. */
 enum {
@@ -47,19 +49,12 @@ enum {
     TR_CU_NO_DEVICE = 100,
     TR_CU_INVALID_IMAGE = 200,
     TR_CU_NO_BINARY = 209,
-    TR_CU_FIRST_FATAL = 700, /* a kernel has faulted: to 719, and but for 701 */
-    TR_CU_LAST_FATAL = 719,
     TR_CU_STREAM_NON_BLOCKING = 1,
     TR_CU_EVENT_NO_TIMING = 2,
     TR_CU_HOST_MAPPED = 2
 };
 
-enum {
-    TR_CUDA_INTEGRATED = 18,
-    TR_CUDA_MAJOR = 75,
-    TR_CUDA_MINOR = 76,
-    TR_HIP_INTEGRATED = 16
-};
+enum { TR_CUDA_INTEGRATED = 18, TR_CUDA_MAJOR = 75, TR_CUDA_MINOR = 76, TR_HIP_INTEGRATED = 16 };
 
 /* X(CUDA's name without its prefix, HIP's, parameters) */
 /* clang-format off */

@@ -14,8 +14,14 @@ static const char hip_libraries[][20] = {"amdhip64_7.dll", "amdhip64_6.dll"};
 #else
 static const char cuda_libraries[][20] = {"libcuda.so.1"};
 static const char hip_libraries[][32] = {"libamdhip64.so.7", "libamdhip64.so.6",
-                                         "/opt/rocm/lib/libamdhip64.so"};
+                                         "/opt/rocm/lib/libamdhip64.so.7",
+                                         "/opt/rocm/lib/libamdhip64.so.6"};
 #endif
+
+/* A kernel has faulted or timed out, and the driver is of no more use to this process. */
+static bool is_fatal(int result) {
+    return result == 700 || result == 702 || result == 710 || (result >= 714 && result <= 719);
+}
 
 bool tr_cuda_check(tr_cuda *c, int result, const char *call, tare_error *err) {
     if (result == TR_CU_SUCCESS)
@@ -25,7 +31,7 @@ bool tr_cuda_check(tr_cuda *c, int result, const char *call, tare_error *err) {
     if (c && (result == TR_CU_NO_BINARY || result == TR_CU_INVALID_IMAGE))
         return TR_FAIL(err, TARE_ERROR_DEVICE, "this build has kernels only for %s",
                        c->driver->image.targets);
-    if (result < TR_CU_FIRST_FATAL || result > TR_CU_LAST_FATAL || result == TR_CU_FIRST_FATAL + 1)
+    if (!is_fatal(result))
         return TR_FAIL(err, TARE_ERROR_DEVICE, "the driver's %s failed with %d", call, result);
     if (c)
         atomic_store(&c->gpu.device.is_lost, true);
@@ -41,26 +47,31 @@ typedef int find_fn(const char *name, void **function, int version, unsigned lon
                     int *status);
 
 /* A missing name is no error to the driver. */
-static bool take_function(tr_library *library, find_fn *find, const char *name, void *slot,
-                          tare_error *err) {
+static bool take_function(tr_library *library, find_fn *find, int version, const char *name,
+                          void *slot, tare_error *err) {
     void *address = NULL;
     tr_function *function = find ? NULL : tr_library_function(library, name);
-    if (find && find(name, &address, TR_CUDA_API_VERSION, 0, NULL) == TR_CU_SUCCESS)
+    if (find && find(name, &address, version, 0, NULL) == TR_CU_SUCCESS)
         memcpy(&function, &address, sizeof function);
     memcpy(slot, &function, sizeof function);
     return function || TR_FAIL(err, TARE_ERROR_DEVICE, "the driver lacks %s; update it", name);
 }
 
 static bool take_functions(tr_cuda_driver *d, tr_library *library, tare_error *err) {
-#define TAKE_CUDA(name, hip_name, parameters)                                                      \
-    &&take_function(library, find, "cu" #name, &d->api.name, err)
-#define TAKE_HIP(name, hip_name, parameters)                                                       \
-    &&take_function(library, NULL, "hip" #hip_name, &d->api.name, err)
-    if (d->is_hip)
-        return true TR_CU_FUNCTIONS(TAKE_HIP) TR_HIP_ONLY_FUNCTIONS(TAKE_HIP);
     find_fn *find = NULL;
-    return take_function(library, NULL, "cuGetProcAddress_v2", &find, err)
-        TR_CU_FUNCTIONS(TAKE_CUDA) TR_CUDA_ONLY_FUNCTIONS(TAKE_CUDA);
+    int version = TR_CUDA_API_VERSION;
+    bool ok = d->is_hip || take_function(library, NULL, 0, "cuGetProcAddress_v2", &find, err);
+#define TAKE(name, hip_name, parameters)                                                           \
+    ok = ok && take_function(library, find, version, d->is_hip ? "hip" #hip_name : "cu" #name,     \
+                             &d->api.name, err);
+    TR_CU_FUNCTIONS(TAKE)
+    version = TR_CUDA_CONTEXT_VERSION;
+    if (d->is_hip) {
+        TR_HIP_ONLY_FUNCTIONS(TAKE)
+    } else {
+        TR_CUDA_ONLY_FUNCTIONS(TAKE)
+    }
+    return ok;
 }
 
 static tr_library *open_library(bool is_hip, const char *named, tare_error *err) {

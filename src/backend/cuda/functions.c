@@ -37,8 +37,9 @@ bool tr_cuda_function(tr_cuda *c, tr_variant variant, tr_cu_function *function, 
                       tare_error *err) {
 #define THREADS(kernel) TR_THREADS_##kernel,
     static const unsigned thread_counts[] = {TR_GPU_KERNELS(THREADS) TR_THREADS_copy};
-    struct tr_cuda_function wanted = {.handle = NULL};
-    spell(variant, wanted.name, sizeof wanted.name);
+    struct tr_cuda_function wanted = {"tare_", NULL};
+    size_t prefix = strlen(wanted.name);
+    spell(variant, wanted.name + prefix, sizeof wanted.name - prefix);
     *threads = thread_counts[variant.kernel];
 
     tr_mutex_lock(&c->function_lock);

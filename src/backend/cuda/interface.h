@@ -57,7 +57,7 @@ struct tr_cuda {
     tr_mutex function_lock;
     size_t function_count;
     struct tr_cuda_function {
-        char name[24];
+        char name[32];
         tr_cu_function handle;
     } functions[TR_MAX_CUDA_FUNCTIONS];
 };

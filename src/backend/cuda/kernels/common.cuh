@@ -8,10 +8,10 @@
 #define PLACE(axis) (block_index(axis) + a.origin[axis])
 #define HAS(flag) ((a.flags & (flag)) != 0)
 
-/* Declares a kernel whose first address is named `result`. */
+/* Declares tare_NAME, a kernel whose first address is named `result`. */
 #define NAMED_KERNEL(name, kind, Arguments)                                                        \
     static_assert(__builtin_offsetof(Arguments, result) == 64 && sizeof(Arguments) <= 128);        \
-    KERNEL(name, TR_THREADS_##kind, Arguments)
+    KERNEL(tare_##name, TR_THREADS_##kind, Arguments)
 
 /* GGUF's numbers, as in tr_type. */
 /* clang-format off */

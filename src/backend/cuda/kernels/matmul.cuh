@@ -68,6 +68,9 @@ struct Seat {
 
 /* ---- Quantised weights: a step is two groups ---- */
 
+/* With two scales, each half of the group gets dots of its own. */
+template <bool APART> DEVICE void mma_32_bytes(int dots[2][4], const uint a[4], const uint b[2]);
+
 #if TR_ARCH
 DEVICE void mma_16_bytes(int c[4], uint a0, uint a1, uint b) {
 #if TR_ARCH >= 800
@@ -78,14 +81,15 @@ DEVICE void mma_16_bytes(int c[4], uint a0, uint a1, uint b) {
 #endif
 }
 
-/* With two scales, each half of the group gets dots of its own. */
 template <bool APART> DEVICE void mma_32_bytes(int dots[2][4], const uint a[4], const uint b[2]) {
 #if TR_ARCH >= 800
-    if constexpr (!APART)
-        return mma_m16n8k32_s8(dots[0], a, b);
+    if (!APART)
+        mma_m16n8k32_s8(dots[0], a, b);
 #endif
-    mma_16_bytes(dots[0], a[0], a[1], b[0]);
-    mma_16_bytes(dots[APART], a[2], a[3], b[1]);
+    if (APART || TR_ARCH < 800) {
+        mma_16_bytes(dots[0], a[0], a[1], b[0]);
+        mma_16_bytes(dots[APART], a[2], a[3], b[1]);
+    }
 }
 #endif
 
@@ -118,14 +122,6 @@ template <uint KIND, bool USES_MMA> struct Bytes {
 
     DEVICE static void find_dots(int dots[2][4], const Step &s, const Seat &seat, uint m, uint n,
                                  uint part) {
-#if TR_ARCH
-        if constexpr (USES_MMA) {
-            uint a[4], b[2];
-            seat.load_rows(a, s, m, 8 * part);
-            seat.load_tokens(b, s, n, 8 * part);
-            return mma_32_bytes<is_apart>(dots, a, b);
-        }
-#endif
         UNROLLED
         for (uint h = 0; h < 2; h++) {
             UNROLLED
@@ -146,7 +142,14 @@ template <uint KIND, bool USES_MMA> struct Bytes {
         UNROLLED
         for (uint i = 0; i < 8; i++)
             dots[i / 4][i % 4] = (int)ZERO_BITS;
-        find_dots(dots, s, seat, m, n, part);
+        if constexpr (USES_MMA) {
+            uint a[4], b[2];
+            seat.load_rows(a, s, m, 8 * part);
+            seat.load_tokens(b, s, n, 8 * part);
+            mma_32_bytes<is_apart>(dots, a, b);
+        } else {
+            find_dots(dots, s, seat, m, n, part);
+        }
         UNROLLED
         for (uint i = 0; i < 4; i++) {
             Four w = s.rows.scales[part][seat.row(m, i)],

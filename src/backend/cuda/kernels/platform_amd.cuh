@@ -38,7 +38,8 @@ DEVICE float float_of(uint bits) {
 /* The lane counts within the wave, of whichever width, and its partner is in the same 32. */
 DEVICE float shuffle_xor(float value, uint lanes) {
     uint lane = __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0));
-    return float_of((uint)__builtin_amdgcn_ds_bpermute((int)((lane ^ lanes) << 2), (int)bits_of(value)));
+    return float_of(
+        (uint)__builtin_amdgcn_ds_bpermute((int)((lane ^ lanes) << 2), (int)bits_of(value)));
 }
 
 DEVICE uint atomic_add(uint *to, uint value) {
