@@ -20,6 +20,8 @@ export TARE_PREFIX := $(value PREFIX)
 PYTHON := .venv/bin/python
 MODELS := build/models/.complete
 MEMORY_SANITIZERS := address,undefined
+ONE_GPU_ARCH := ON
+SANITIZED := -DTARE_BUILD_TESTS=ON -DTARE_EMPTY_IMAGES=ON
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 # Past a few, each further worker costs more in loading torch than it saves.
 PYTEST := $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 6 --dist worksteal
@@ -49,7 +51,7 @@ endif
 
 all:
 	@scripts/setup build
-	$(call build,build)
+	$(call build,build,-DTARE_ONE_GPU_ARCH=OFF)
 
 demo: all
 	@scripts/demo
@@ -58,6 +60,7 @@ test: test-build
 	$(CTEST) build
 	$(PYTEST) -m "not full"
 
+test-full: ONE_GPU_ARCH := OFF
 test-full: test-build
 	TARE_TEST_FULL=1 $(CTEST) build
 	TARE_TEST_FULL=1 $(PYTEST)
@@ -72,11 +75,11 @@ lint:
 	JOBS=$(JOBS) scripts/lint build
 
 sanitize: test-packages $(MODELS)
-	$(call build,build-asan,-DTARE_BUILD_TESTS=ON -DTARE_SANITIZE=$(MEMORY_SANITIZERS))
+	$(call build,build-asan,$(SANITIZED) -DTARE_SANITIZE=$(MEMORY_SANITIZERS))
 	$(CTEST) build-asan
 	TARE_BUILD=build-asan $(PYTEST) -m "sanitized and not full" -k "not $(SLOW_WITH_NOTHING_NEW)" \
 		tests/apps $(MARKED_SANITIZED)
-	$(call build,build-tsan,-DTARE_BUILD_TESTS=ON -DTARE_BUILD_APPS=OFF -DTARE_SANITIZE=thread)
+	$(call build,build-tsan,$(SANITIZED) -DTARE_BUILD_APPS=OFF -DTARE_SANITIZE=thread)
 	$(CTEST) build-tsan --exclude-regex "$(SLOW_WITHOUT_RACES)"
 
 clean:
@@ -84,7 +87,8 @@ clean:
 
 # Installing Python's packages is mostly waiting, so the compiler works meanwhile.
 test-build: test-packages
-	@$(MAKE) --no-print-directory --jobs 2 SIDE_BY_SIDE=1 test-programs $(MODELS)
+	@$(MAKE) --no-print-directory --jobs 2 SIDE_BY_SIDE=1 ONE_GPU_ARCH=$(ONE_GPU_ARCH) \
+		test-programs $(MODELS)
 
 test-packages:
 	@scripts/setup test system
@@ -93,7 +97,7 @@ test-python:
 	@scripts/setup test python
 
 test-programs:
-	$(call build,build,-DTARE_BUILD_TESTS=ON $(NEWER_VULKAN))
+	$(call build,build,-DTARE_BUILD_TESTS=ON -DTARE_ONE_GPU_ARCH=$(ONE_GPU_ARCH) $(NEWER_VULKAN))
 
 $(MODELS): scripts/make-model $(wildcard scripts/model_maker/*.py) requirements-dev.txt | test-python
 	rm -f $@

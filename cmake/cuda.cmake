@@ -3,9 +3,15 @@
 option(TARE_CUDA "Build CUDA's kernels, if nvcc is found" ON)
 option(TARE_HIP "Build HIP's kernels, if clang 19 is found" ON)
 option(TARE_EMPTY_IMAGES "Embed placeholders, for a build that meets only a stand-in driver" OFF)
-set(TARE_CUDA_ARCHS 75 80 86 89 90 100 120 CACHE STRING "Compute capabilities; the last gets PTX too")
+option(TARE_ONE_GPU_ARCH "Compile for one card of each maker, which is enough for the tests" OFF)
+set(TARE_CUDA_ARCHS 75 80 90 100 120 CACHE STRING "Compute capabilities; 80 serves 86 and 89 too")
 set(TARE_HIP_ARCHS gfx906 gfx90a gfx942 gfx1030 gfx1100 gfx1101 gfx1102 gfx1151 gfx1200 gfx1201
     CACHE STRING "AMD's targets")
+
+if(TARE_ONE_GPU_ARCH)
+    set(TARE_CUDA_ARCHS 80)
+    set(TARE_HIP_ARCHS gfx1100)
+endif()
 
 set(cuda_folder ${PROJECT_SOURCE_DIR}/src/backend/cuda)
 set(image_folder ${PROJECT_BINARY_DIR}/images)
@@ -71,16 +77,19 @@ endif()
 if(TARE_HAS_CUDA)
     set(nvcc ${TARE_NVCC} -fatbin --threads 0 -Xfatbin -compress-all -Werror all-warnings
         -Xptxas -warn-spills,-warn-lmem-usage,-Werror)
+    # The source tells only Turing from its successors, so one PTX serves them and later cards.
     foreach(arch ${TARE_CUDA_ARCHS})
-        if(nvcc_codes MATCHES "sm_${arch}[\r\n]")
+        if(arch LESS 80)
             list(APPEND nvcc -gencode arch=compute_${arch},code=sm_${arch})
-            list(APPEND cuda_targets sm_${arch})
-            set(newest ${arch})
+        elseif(nvcc_codes MATCHES "sm_${arch}[\r\n]")
+            string(APPEND later_codes "sm_${arch},")
+        else()
+            continue()
         endif()
+        string(APPEND cuda_targets "sm_${arch} ")
     endforeach()
-    list(JOIN cuda_targets " " cuda_targets)
-    add_image(cuda "${cuda_targets} and later" ${cuda_major}000 ${nvcc}
-        -gencode arch=compute_${newest},code=compute_${newest})
+    add_image(cuda "${cuda_targets}and later" ${cuda_major}000 ${nvcc}
+        -gencode arch=compute_80,code=[${later_codes}compute_80])
 else()
     add_image(cuda "no card" 12000)
 endif()

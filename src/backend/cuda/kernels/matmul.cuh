@@ -66,6 +66,29 @@ struct Seat {
     }
 };
 
+DEVICE float add_word(float sum, uint w, uint v) {
+    return sum + float_of(w) * float_of(v);
+}
+
+DEVICE int add_word(int sum, uint w, uint v) {
+    return dot_bytes(w, v, sum);
+}
+
+/* Without matrix instructions, a few words at a time: unrolled, they would not fit in registers. */
+template <uint FRAGMENTS, class Number>
+DEVICE void add_words(Number sums[4][4][4], const Step &s, const Seat &seat, uint first, uint end) {
+    ROLLED
+    for (uint word = first; word < end; word += 2) {
+        UNROLLED
+        for (uint k = 0; k < 16 * FRAGMENTS; k++) {
+            uint m = k / 4 / FRAGMENTS, n = k / 4 % FRAGMENTS, i = k % 4;
+            Pair w = ((const Pair *)s.rows.lines[seat.row(m, i)])[word / 2];
+            Pair v = ((const Pair *)s.tokens.lines[seat.token(n, i)])[word / 2];
+            sums[m][n][i] = add_word(add_word(sums[m][n][i], w[0], v[0]), w[1], v[1]);
+        }
+    }
+}
+
 /* ---- Quantised weights: a step is two groups ---- */
 
 /* With two scales, each half of the group gets dots of its own. */
@@ -106,7 +129,6 @@ template <uint KIND, bool USES_MMA> struct Bytes {
     DEVICE static void fetch(const Product &a, const byte *row, uint x_row, uint step, Half &w,
                              Half &v) {
         uint index = 2 * step + thread_index() % 2;
-        w = v = {};
         if (index >= a.groups)
             return;
         Group g = group_of_kind<KIND>(a.type, row, index, a.table);
@@ -120,46 +142,51 @@ template <uint KIND, bool USES_MMA> struct Bytes {
             v.scales[1] += v.scales[2];
     }
 
-    DEVICE static void find_dots(int dots[2][4], const Step &s, const Seat &seat, uint m, uint n,
-                                 uint part) {
-        UNROLLED
-        for (uint h = 0; h < 2; h++) {
-            UNROLLED
-            for (uint i = 0; i < 4; i++) {
-                Quad w = s.rows.lines[seat.row(m, i)][2 * part + h],
-                     v = s.tokens.lines[seat.token(n, i)][2 * part + h];
-                int &dot = dots[is_apart ? h : 0][i];
-                UNROLLED
-                for (uint k = 0; k < 4; k++)
-                    dot = dot_bytes(w[k], v[k], dot);
-            }
-        }
+    /* Adds the dot of one half of a group, or of all of it if the halves have one scale. */
+    DEVICE static void add_dot(float &sum, float dot, Four w, Four v, bool is_second) {
+        sum += dot * (is_second ? w[1] : w[0]) * v[0];
+        if constexpr ((KIND & OFFSETS) != 0)
+            sum -= is_second ? w[3] * v[2] : w[2] * v[1];
     }
 
-    DEVICE static void multiply(float sums[4], const Step &s, const Seat &seat, uint m, uint n,
-                                uint part) {
+    DEVICE static void add_fragment(float sums[4], const Step &s, const Seat &seat, uint m, uint n,
+                                    uint part) {
+        uint a[4], b[2];
         int dots[2][4];
         UNROLLED
         for (uint i = 0; i < 8; i++)
             dots[i / 4][i % 4] = (int)ZERO_BITS;
-        if constexpr (USES_MMA) {
-            uint a[4], b[2];
-            seat.load_rows(a, s, m, 8 * part);
-            seat.load_tokens(b, s, n, 8 * part);
-            mma_32_bytes<is_apart>(dots, a, b);
-        } else {
-            find_dots(dots, s, seat, m, n, part);
-        }
+        seat.load_rows(a, s, m, 8 * part);
+        seat.load_tokens(b, s, n, 8 * part);
+        mma_32_bytes<is_apart>(dots, a, b);
         UNROLLED
-        for (uint i = 0; i < 4; i++) {
-            Four w = s.rows.scales[part][seat.row(m, i)],
-                 v = s.tokens.scales[part][seat.token(n, i)];
-            float sum = w[0] * (float_of((uint)dots[0][i]) - float_of(ZERO_BITS));
-            if constexpr (is_apart)
-                sum += w[1] * (float_of((uint)dots[1][i]) - float_of(ZERO_BITS));
-            sums[i] += sum * v[0];
-            if constexpr ((KIND & OFFSETS) != 0)
-                sums[i] -= is_apart ? w[2] * v[1] + w[3] * v[2] : w[2] * v[1];
+        for (uint i = 0; i < (is_apart ? 8 : 4); i++)
+            add_dot(sums[i % 4], float_of((uint)dots[i / 4][i % 4]) - float_of(ZERO_BITS),
+                    s.rows.scales[part][seat.row(m, i % 4)],
+                    s.tokens.scales[part][seat.token(n, i % 4)], i >= 4);
+    }
+
+    template <uint FRAGMENTS>
+    DEVICE static void multiply(Sums sums, const Step &s, const Seat &seat) {
+        constexpr uint WORDS = is_apart && !USES_MMA ? 4 : 8;
+        ROLLED
+        for (uint word = 0; word < 16; word += WORDS) {
+            if constexpr (USES_MMA) {
+                UNROLLED
+                for (uint k = 0; k < 4 * FRAGMENTS; k++)
+                    add_fragment(sums[k / FRAGMENTS][k % FRAGMENTS], s, seat, k / FRAGMENTS,
+                                 k % FRAGMENTS, word / 8);
+            } else {
+                int dots[4][4][4] = {};
+                add_words<FRAGMENTS>(dots, s, seat, word, word + WORDS);
+                UNROLLED
+                for (uint k = 0; k < 16 * FRAGMENTS; k++) {
+                    uint m = k / 4 / FRAGMENTS, n = k / 4 % FRAGMENTS, i = k % 4;
+                    add_dot(sums[m][n][i], (float)dots[m][n][i],
+                            s.rows.scales[word / 8][seat.row(m, i)],
+                            s.tokens.scales[word / 8][seat.token(n, i)], word % 8 != 0);
+                }
+            }
         }
     }
 };
@@ -185,17 +212,9 @@ struct Floats {
         }
     }
 
-    DEVICE static void multiply(float sums[4], const Step &s, const Seat &seat, uint m, uint n,
-                                uint part) {
-        UNROLLED
-        for (uint i = 0; i < 8; i++) {
-            uint quad = 2 * part + i / 4;
-            Quad w = s.rows.lines[seat.row(m, i % 4)][quad],
-                 v = s.tokens.lines[seat.token(n, i % 4)][quad];
-            UNROLLED
-            for (uint k = 0; k < 4; k++)
-                sums[i % 4] += float_of(w[k]) * float_of(v[k]);
-        }
+    template <uint FRAGMENTS>
+    DEVICE static void multiply(Sums sums, const Step &s, const Seat &seat) {
+        add_words<FRAGMENTS>(sums, s, seat, 0, 16);
     }
 };
 
@@ -223,17 +242,20 @@ struct Halves {
         }
     }
 
-    DEVICE static void multiply(float sums[4], const Step &s, const Seat &seat, uint m, uint n,
-                                uint part) {
-        uint a[4], b[2];
-        seat.load_rows(a, s, m, 8 * part);
-        seat.load_tokens(b, s, n, 8 * part);
+    template <uint FRAGMENTS>
+    DEVICE static void multiply(Sums sums, const Step &s, const Seat &seat) {
+        UNROLLED
+        for (uint k = 0; k < 8 * FRAGMENTS; k++) {
+            uint word = k / 4 / FRAGMENTS * 8, m = k / FRAGMENTS % 4, n = k % FRAGMENTS, a[4], b[2];
+            seat.load_rows(a, s, m, word);
+            seat.load_tokens(b, s, n, word);
 #if TR_ARCH >= 800
-        mma_m16n8k16_f16(sums, a, b);
+            mma_m16n8k16_f16(sums[m][n], a, b);
 #else
-        mma_m16n8k8_f16(sums, a[0], a[1], b[0]);
-        mma_m16n8k8_f16(sums, a[2], a[3], b[1]);
+            mma_m16n8k8_f16(sums[m][n], a[0], a[1], b[0]);
+            mma_m16n8k8_f16(sums[m][n], a[2], a[3], b[1]);
 #endif
+        }
     }
 };
 #endif
@@ -254,17 +276,6 @@ struct Visitors {
         return input_row(a, visit(column)) * parts + column % parts;
     }
 };
-
-template <class Method, uint FRAGMENTS>
-DEVICE void multiply_step(Sums sums, const Step &s, const Seat &seat) {
-    ROLLED
-    for (uint part = 0; part < 2; part++) {
-        UNROLLED
-        for (uint i = 0; i < 4 * FRAGMENTS; i++)
-            Method::multiply(sums[i / FRAGMENTS][i % FRAGMENTS], s, seat, i / FRAGMENTS,
-                             i % FRAGMENTS, part);
-    }
-}
 
 /* Through shared memory, 32 rows at a time, so that neighbouring lanes write neighbouring results.
  */
@@ -313,13 +324,13 @@ template <class Method, uint PARTS> DEVICE void matmul(const Product &a) {
     Sums sums = {};
     ROLLED
     for (uint step = 0, steps = Method::steps(a); step <= steps; step++) {
-        Half w, v;
+        Half w = {}, v = {};
         if (step < steps)
             Method::fetch(a, row, x_row, step, w, v);
         if (step && is_narrow)
-            multiply_step<Method, 1>(sums, room.step, seat);
+            Method::template multiply<1>(sums, room.step, seat);
         else if (step)
-            multiply_step<Method, 4>(sums, room.step, seat);
+            Method::template multiply<4>(sums, room.step, seat);
         sync_block();
         if (step < steps) {
             room.step.rows.put(w, Method::has_scales);

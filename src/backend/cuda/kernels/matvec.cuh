@@ -39,16 +39,15 @@ template <uint TYPE, uint TOKENS>
 DEVICE void add_fours(const Product &a, float sums[TOKENS][4], const byte *const rows[4],
                       const uint x_rows[TOKENS], uint index) {
     UNROLLED
-    for (uint four = index; four < index + 4 * WARP; four += WARP) {
-        if (four >= 8 * a.groups)
-            break;
+    for (uint i = 0; i < 16; i++) {
+        uint four = index + i / 4 * WARP, r = i % 4;
+        bool is_there = four < 8 * a.groups; /* a branch would keep the loads from going together */
+        four = is_there ? four : index;
+        Four w = four_at(TYPE, rows[r], four);
         UNROLLED
-        for (uint r = 0; r < 4; r++) {
-            Four w = four_at(TYPE, rows[r], four);
-            UNROLLED
-            for (uint t = 0; t < TOKENS; t++)
-                sums[t][r] = add_products(sums[t][r], w,
-                                          ((const Four *)a.x)[x_rows[t] * 8 * a.groups + four]);
+        for (uint t = 0; t < TOKENS; t++) {
+            Four x = ((const Four *)a.x)[x_rows[t] * 8 * a.groups + four];
+            sums[t][r] = is_there ? add_products(sums[t][r], w, x) : sums[t][r];
         }
     }
 }

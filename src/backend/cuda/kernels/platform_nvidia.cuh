@@ -9,7 +9,7 @@
 
 /* A kernel's body follows. It calls its one parameter `a`. */
 #define KERNEL(name, threads, Arguments)                                                           \
-    extern "C" __global__ void __launch_bounds__(threads) name(const Arguments a)
+    extern "C" __global__ void __launch_bounds__(threads, 1) name(const Arguments a)
 
 DEVICE uint thread_index() {
     return threadIdx.x;
