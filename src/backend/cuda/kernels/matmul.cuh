@@ -208,7 +208,8 @@ struct Floats {
             Four values = four_at(a.type, row, four);
             w.quads[i] = {
                 {bits_of(values[0]), bits_of(values[1]), bits_of(values[2]), bits_of(values[3])}};
-            v.quads[i] = a.x[x_row * 8 * a.groups + four];
+            Quad x = a.x[x_row * 8 * a.groups + four];
+            v.quads[i] = {{x[0], x[1], x[2], x[3]}};
         }
     }
 
