@@ -39,7 +39,7 @@ NEWER_VULKAN = $(if $(wildcard .vulkan/bin/glslc),-DTARE_GLSLC="$$PWD/.vulkan/bi
 
 # $(call build,FOLDER,OPTIONS)
 define build
-cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
+cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS)
 MAKEFLAGS=--no-print-directory cmake --build $(1) --parallel $(JOBS)
 endef
 

@@ -15,8 +15,13 @@ add_library(tare_objects OBJECT ${library_sources})
 target_include_directories(tare_objects PRIVATE include src)
 target_link_libraries(tare_objects PRIVATE PkgConfig::TARE_TEXT)
 include(cmake/kernels.cmake)
+set(left_out "")
 include(cmake/vulkan.cmake)
 include(cmake/cuda.cmake)
+if(left_out)
+    list(JOIN left_out ", " left_out)
+    message(NOTICE "GPU back ends left out: ${left_out}")
+endif()
 
 # An installed libtare.a names its dependencies outright, so that its users need no pkg-config.
 list(TRANSFORM TARE_TEXT_LDFLAGS REPLACE ".+" "$<INSTALL_INTERFACE:\\0>"

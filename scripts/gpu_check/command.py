@@ -9,43 +9,28 @@ import signal
 import sys
 import tempfile
 import time
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from model_maker.atomic import replacing
-from model_maker.plain_gguf import write_plain_gguf
-from model_maker.shape import Shape
 
-from gpu_check.parts import Checks, Setting, mebibytes
+from gpu_check.building import ROOT, build
+from gpu_check.parts import Checks, Setting
 from gpu_check.report import Section, passed, render, verdict
-from gpu_check.running import Failure, Part, perform_all, run
+from gpu_check.running import Failure, Part, mebibytes, perform_all, run
 
-ROOT = Path(__file__).resolve().parents[2]
-TARGETS = ["tare", "backend_suite", "backend_vulkan_cycles"]
-HOW_TO_INSTALL = "`scripts/setup build` installs all that is needed, or lists it."
+BACKENDS = ["cuda", "hip", "vulkan"]  # in the order of checking
+MINUTES, EMULATED_MINUTES = 9.5, 600
 
 DESCRIPTION = """\
-Checks tare on each real GPU: every operation against the CPU, cycles of opening, sleeping and
-closing, and speed. It builds tare first, so it needs what `make` needs, with glslc and Vulkan's
-headers. It makes its own models, which take 1 GB in the build folder for a while."""
+Checks tare on each real GPU, through CUDA, HIP and Vulkan: every operation and whole models against
+the CPU, cycles of opening, sleeping and closing, and speed. It builds tare first, in
+build-gpu-check, so it needs what `make` needs, with the compiler of at least one back end. It makes
+its own models, which take up to 5 GB there for a while. Start it with a Python that has torch, and
+it also checks that tare leaves PyTorch's tensors alone."""
 EPILOG = "Exit status: 0; 1 if anything failed or ran out of time; 2 for a wrong call."
-
-# Qwen3-1.7B's shape.
-REAL_SIZE = Shape(
-    architecture="qwen3",
-    layers=28,
-    width=2048,
-    heads=16,
-    kv_heads=8,
-    head_size=128,
-    feed_forward=6144,
-    vocabulary=151_936,
-    tied=True,
-)
-TINY = replace(
-    REAL_SIZE, layers=3, width=256, heads=2, kv_heads=1, feed_forward=256, vocabulary=387
-)
 
 
 def existing(text: str) -> Path:
@@ -60,18 +45,43 @@ def program(text: str) -> Path:
     return Path(found).absolute()
 
 
+def named_libraries(arguments: argparse.Namespace) -> dict[str, Path]:
+    return {name: path for name in BACKENDS if (path := getattr(arguments, f"{name}_library"))}
+
+
+def setting_of(arguments: argparse.Namespace) -> Setting:
+    folder = arguments.build or ROOT / ("build-asan" if arguments.emulate else "build-gpu-check")
+    libraries = named_libraries(arguments)
+    if arguments.emulate:
+        libraries = dict.fromkeys(["cuda", "hip"], folder / "tests" / "libcuda_standin.so")
+    return Setting(
+        folder, libraries, arguments.model, arguments.llama_bench, arguments.quick, arguments.emulate
+    )
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("gpu-check", description=DESCRIPTION, epilog=EPILOG)
     add = parser.add_argument
     add("-o", "--output", type=Path, default="gpu-check.md", help="the report [%(default)s]")
-    add("--device", metavar="NAME", help="only this one of `tare devices`; it may be software")
+    add("--device", metavar="NAME", help="only this device or back end; it may be software")
     add("-m", "--model", type=existing, action="append", default=[], help="time this model too")
     add("--llama-bench", type=program, metavar="PROGRAM", help="time it on the same files")
-    add("--minutes", type=float, default=9.5, help="for everything, the build too [%(default)s]")
+    add("--minutes", type=float, help=f"for everything, the build too [{MINUTES}]")
     add("--quick", action="store_true", help="only a sample of each part, on a tiny model")
     add("--build", type=existing, metavar="FOLDER", help="use this finished build as it is")
-    add("--vulkan-library", type=existing, metavar="FILE", help="the loader [the system's]")
+    for name in BACKENDS:
+        add(f"--{name}-library", type=existing, metavar="FILE", help="to open [the system's]")
+    add(
+        "--emulate",
+        action="store_true",
+        help="check CUDA and HIP with no card: on the tests' stand-in driver and emulator, built "
+        "in build-asan with the sanitizers. It is slow, and -m adds a model to compare, not to time",
+    )
     arguments = parser.parse_args()
+    if arguments.minutes is None:
+        arguments.minutes = EMULATED_MINUTES if arguments.emulate else MINUTES
+    if arguments.emulate and (named_libraries(arguments) or arguments.llama_bench):
+        parser.error("--emulate takes no library, and no --llama-bench")
     if not 0 < arguments.minutes <= 24 * 60:
         parser.error("--minutes must be above 0, and at most a day's")
     if arguments.output.is_dir() or not os.access(arguments.output.parent, os.W_OK):
@@ -79,77 +89,73 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def first_line(*command: str | Path) -> str:
+def output_of(*command: str | Path) -> str:
     try:
-        return run(list(command), time.monotonic() + 5).check().out.partition("\n")[0]
+        return run(list(command), time.monotonic() + 5).check().out.strip()
     except Failure:
         return "unknown"
+
+
+def version_of(compiler: str) -> str:
+    found = re.search(r"\d+(\.\d+)+", output_of(compiler, "--version"))
+    return found[0] if found else "unknown"
 
 
 class Survey:
     def __init__(self, arguments: argparse.Namespace):
         self.arguments = arguments
         self.deadline = time.monotonic() + 60 * arguments.minutes
-        build = arguments.build or ROOT / "build"
-        library, peer = arguments.vulkan_library, arguments.llama_bench
-        self.setting = Setting(build, library, peer, arguments.quick)
+        self.setting = setting_of(arguments)
         self.devices: list[dict[str, Any]] = []
         self.machine = Section(
             "Machine",
             {
                 "Date": time.strftime("%Y-%m-%d"),
                 "System": platform.platform(),
-                "Commit": first_line("git", "-C", ROOT, "describe", "--always", "--dirty"),
+                "Commit": output_of("git", "-C", ROOT, "describe", "--always", "--dirty"),
             },
         )
         self.sections = [self.machine]
 
-    def build(self, part: Part) -> None:
-        needed = ["cmake", "pkg-config", os.environ.get("CC", "cc").split()[0]]
-        if missing := [name for name in needed if not shutil.which(name)]:
-            raise Failure(f"These programs are missing: {', '.join(missing)}. {HOW_TO_INSTALL}")
-        try:
-            part.run("cmake", "-S", ROOT, "-B", self.setting.build).check()
-        except Failure as failure:
-            raise Failure(f"{failure}\n{HOW_TO_INSTALL}") from None
-        for variable, what in [
-            ("TARE_GLSLC", "glslc"),
-            ("TARE_VULKAN_INCLUDE", "Vulkan's headers"),
-        ]:
-            if self.cached(variable).endswith("NOTFOUND"):
-                raise Failure(f"The build did not find {what}. {HOW_TO_INSTALL}")
-        jobs = ["--parallel", str(os.cpu_count() or 1)]
-        part.run("cmake", "--build", self.setting.build, *jobs, "--target", *TARGETS).check()
-
-    def cached(self, variable: str) -> str:
+    def name_compilers(self) -> None:
         cache = (self.setting.build / "CMakeCache.txt").read_text("utf-8")
-        found = re.search(rf"^{variable}:\w+=(.+)$", cache, re.MULTILINE)
-        return found[1] if found else "NOTFOUND"
+        for path in re.findall(r"^TARE_(?:GLSLC|NVCC|HIP_CLANG):\w+=(/.+)$", cache, re.MULTILINE):
+            self.machine.facts[Path(path).name] = version_of(path)
+
+    def consider(self, device: dict[str, Any]) -> None:
+        wanted = self.arguments.device
+        if wanted and wanted.lower() not in (device["name"].lower(), device["backend"]):
+            reason = f"--device names {wanted}"
+        elif not wanted and device["kind"] == "software":
+            reason = f"it is software; `--device {device['name']}` would check it"
+        elif not (reason := device["problem"]):
+            self.devices.append(device)
+            return
+        self.machine.skipped.append(f"{device['name']} ({device['description']}): {reason}.")
 
     def find_devices(self, part: Part) -> None:
-        backends = {
-            b["name"]: b for b in part.run(*self.setting.tare("devices")).json()["backends"]
-        }
-        cpu, vulkan = backends["cpu"]["devices"][0], backends["vulkan"]
+        listed = part.run(*self.setting.tare("devices", *BACKENDS)).json()["backends"]
+        backends = {backend["name"]: backend for backend in listed}
+        cpu = backends["cpu"]["devices"][0]
         self.machine.facts["Processor"] = f"{cpu['description']}, {cpu['threads']} threads"
-        self.machine.facts["glslc"] = first_line(self.cached("TARE_GLSLC"), "--version")
-        if not vulkan["loaded"]:
-            raise Failure(f"Vulkan does not load: {vulkan['problem']}")
-        wanted = self.arguments.device
-        for device in vulkan["devices"]:
-            if wanted and wanted.lower() != device["name"].lower():
-                reason = f"--device names {wanted}"
-            elif not wanted and device["kind"] == "software":
-                reason = f"it is software; `--device {device['name']}` would check it"
-            elif not (reason := device["problem"]):
-                self.devices.append(device)
-                continue
-            self.machine.skipped.append(f"{device['name']} ({device['description']}): {reason}.")
+        self.name_compilers()
+        for name in self.setting.libraries if self.setting.emulates else BACKENDS:
+            backend = backends[name]
+            if not backend["loaded"] and name in self.setting.libraries:
+                raise Failure(f"{name} does not load: {backend['problem']}")
+            if not backend["devices"]:
+                self.machine.skipped.append(f"{name}: {backend['problem'] or 'it has no device'}.")
+            for device in backend["devices"]:
+                self.consider(device | {"backend": name})
         if not self.devices:
             raise Failure("\n".join(["There is no GPU to check.", *self.machine.skipped]))
 
     def prepare(self) -> bool:
-        steps = {"build": self.build, "find the devices": self.find_devices}
+        setting = self.setting
+        steps: dict[str, Callable[[Part], None]] = {
+            "build": partial(build, setting.build, setting.emulates, set(setting.libraries)),
+            "find the devices": self.find_devices,
+        }
         if self.arguments.build:
             del steps["build"]
         for name, work in steps.items():
@@ -161,13 +167,7 @@ class Survey:
         return True
 
     def section_of(self, device: dict[str, Any], models: Path) -> Section:
-        tiny, timed = models / "random-tiny-q4_k.gguf", models / "random-qwen3-1.7b-q4_k.gguf"
-        if self.setting.quick or device["kind"] == "software":
-            timed = tiny
-        for path, shape in (tiny, TINY), (timed, REAL_SIZE):
-            if not path.exists():
-                write_plain_gguf(path, shape)
-        checks = Checks(self.setting, device, tiny, [timed, *self.arguments.model])
+        checks = Checks(self.setting, device, models)
         facts = {
             "Kind": device["kind"],
             "Driver": device["driver"],
@@ -199,13 +199,15 @@ def main() -> int:
     for number in signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, signal.default_int_handler)
     survey, status = Survey(arguments), 1
+    # The test programs are not beside tare-worker, which HIP runs in.
+    os.environ["PATH"] = os.pathsep.join([str(survey.setting.build / "bin"), *os.get_exec_path()])
     try:
         if survey.prepare():
             survey.check_devices()
     except KeyboardInterrupt:
         survey.stop("interrupted")
         status = 130
-    except OSError as error:
+    except (OSError, Failure) as error:
         survey.stop(str(error))
     with replacing(arguments.output) as draft:
         draft.write_text(render(survey.sections), "utf-8")

@@ -1,13 +1,17 @@
 """What is checked on one device."""
 
 import json
+import string
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpu_check.running import Failure, Part, Words
+from gpu_check.models import LLAMA, QWEN3, TINY_LLAMA, TINY_QWEN3
+from gpu_check.promises import GENERATED, PROMPT, judge_memory, judge_speed
+from gpu_check.running import Failure, Part, Skip, Words, mebibytes, rate
 
 # Turned off one after another, so that each matmul and each kind of sum gets its turn.
 PATHS = ["cooperative-matrix", "integer-dot", "subgroups"]
@@ -21,39 +25,56 @@ ENDINGS = {
 TRAFFIC = {"submissions": "submissions", "dispatches": "dispatches", "sent_bytes": "bytes sent"}
 
 
+TEXT = "The quick brown fox jumps over the lazy dog, and then it does so all over again. " * 4
+# Devices round differently from the CPU. A kernel that is wrong gives a hundred times this.
+MOST_DIVERGENCE = 0.01
+PLACEMENTS: dict[str, Words] = {
+    "full": ["-ngl", "all"],
+    "partial": ["-ngl", 2],
+    "streamed": ["-ngl", "all", "--offload-to-cpu", "--gpu-paths-off", "import"],
+}
+LLAMA_DEVICE_BYTES = 6 << 30
+
+
 @dataclass(frozen=True)
 class Setting:
     """What is the same for every device."""
 
     build: Path
-    library: Path | None
+    libraries: dict[str, Path]  # by back end
+    models: list[Path]
     llama_bench: Path | None
     quick: bool
+    emulates: bool
 
-    def tare(self, command: str) -> Words:
-        library: Words = ["--vulkan-library", self.library] if self.library else []
-        return [self.build / "bin" / "tare", command, "--json", *library]
+    def tare(self, command: str, *backends: str) -> Words:
+        words: Words = [self.build / "bin" / "tare", command, "--json"]
+        for name in sorted(self.libraries.keys() & backends):
+            words += [f"--{name}-library", self.libraries[name]]
+        return words
 
-
-def mebibytes(count: int | None) -> str:
-    return "not said" if count is None else f"{count / 2**20:.1f} MiB"
-
-
-def rate(result: dict[str, Any]) -> str:
-    return f"{result['avg_ts']:.1f} ± {result['stddev_ts']:.1f}"
+    def is_sanitized(self) -> bool:
+        return b"__asan_init" in (self.build / "bin" / "tare").read_bytes()
 
 
 class Checks:
-    def __init__(self, setting: Setting, device: dict[str, Any], tiny: Path, timed: list[Path]):
-        self.setting, self.device, self.tiny, self.timed = setting, device, tiny, timed
-        self.cycles = 4 if setting.quick else 50
+    def __init__(self, setting: Setting, device: dict[str, Any], folder: Path):
+        """`folder` is for the files that it writes."""
+        self.setting, self.device, self.folder = setting, device, folder
+        self.backend: str = device["backend"]
+        self.library = setting.libraries.get(self.backend)
+        self.tiny = TINY_QWEN3.path_in(folder)
+        # A context takes far longer to make than a Vulkan device.
+        self.cycles = 4 if setting.quick else 50 if self.backend == "vulkan" else 20
         self.is_software = device["kind"] == "software"
-        is_brief = setting.quick or self.is_software
-        self.prompt, self.generated, self.repetitions = (16, 2, 1) if is_brief else (512, 64, 3)
+        self.is_brief = setting.quick or setting.emulates or self.is_software
+        lengths = (16, 2, 1) if self.is_brief else (512, 64, 3)
+        self.prompt, self.generated, self.repetitions = lengths
         self.layers_that_fit: dict[Path, int] = {}
 
     def tare(self, command: str, model: Path) -> Words:
-        return [*self.setting.tare(command), "-m", model, "--device", self.device["name"]]
+        words = self.setting.tare(command, self.backend)
+        return [*words, "-m", model, "--device", self.device["name"]]
 
     def opening(self, part: Part) -> None:
         placement = part.run(*self.tare("plan", self.tiny)).json()["placement"]
@@ -63,22 +84,58 @@ class Checks:
             raise Failure(f"These disagree with the CPU, so models will not use them: {rejected}")
 
     def operations(self, paths_off: list[str], patterns: list[str], part: Part) -> None:
-        words: Words = [self.setting.build / "tests" / "backend_suite", "--backend", "vulkan"]
-        words += ["--device", self.device["name"].removeprefix("Vulkan")]
+        words: Words = [self.setting.build / "tests" / "backend_suite", "--backend", self.backend]
+        words += ["--device", self.device["name"].lstrip(string.ascii_letters)]
         if paths_off:
             words += ["--paths-off", ",".join(paths_off)]
-        if self.setting.library:
-            words += ["--library", self.setting.library]
+        if self.library:
+            words += ["--library", self.library]
         output = part.run(*words, *(QUICK_CASES if self.setting.quick else patterns))
         verdicts = [line.partition(" ")[0] for line in output.out.splitlines()]
         part.facts["Cases right"] = str(verdicts.count("ok"))
         part.facts["Wrong"] = str(verdicts.count("FAILED"))
         output.check()
 
+    def whole_model(self, model: Path, flags: Words, part: Part) -> None:
+        text, saved = self.folder / "text", self.folder / "saved.kld"
+        text.write_text(TEXT, "utf-8")
+        base: Words = ["--kl-divergence-base", saved]
+        on_cpu: Words = [*self.setting.tare("perplexity"), "-m", model, "--device", "none"]
+        part.run(*on_cpu, "-f", text, "-c", 32, "--chunks", 1, *base).check()
+        scores = part.run(*self.tare("perplexity", model), *flags, *base, "--kl-divergence").json()
+        divergence = scores["kl_divergence"]
+        part.facts["KL divergence"] = f"{divergence:.6f}"
+        if scores["device"] != self.device["name"]:
+            raise Failure("Nothing ran on the device.")
+        if not divergence <= MOST_DIVERGENCE:
+            raise Failure(f"Its predictions are more than {MOST_DIVERGENCE} from the CPU's.")
+
+    def in_a_host(self, company: str, part: Part) -> None:
+        self.skip_if_sanitized("Python cannot load a sanitized library")
+        if company == "torch" and self.setting.emulates:
+            raise Skip("PyTorch needs a real card")
+        words: Words = [sys.executable, Path(__file__).with_name("host.py")]
+        words += [self.setting.build / "lib" / "libtare.so", self.tiny, self.device["name"], company]
+        judge_memory(part.run(*words, *filter(None, [self.library])).json(), part)
+
+    def against_targets(self, part: Part) -> None:
+        if self.device["free_bytes"] < LLAMA_DEVICE_BYTES:
+            raise Skip(f"it needs {mebibytes(LLAMA_DEVICE_BYTES)} of device memory")
+        words = [*self.tare("bench", LLAMA.path_in(self.folder)), "-ngl", "all"]
+        results = part.run(*words, "-p", PROMPT, "-n", GENERATED, "-r", 5).json()["results"]
+        judge_speed(results, self.has_targets(), part)
+
+    def has_targets(self) -> bool:
+        return self.backend == "cuda" and "H100" in self.device["description"]
+
+    def skip_if_sanitized(self, reason: str) -> None:
+        if self.setting.is_sanitized():
+            raise Skip(reason)
+
     def lifecycle(self, ending: str, part: Part) -> None:
-        words: Words = [self.setting.build / "tests" / "backend_vulkan_cycles", self.tiny]
+        words: Words = [self.setting.build / "tests" / "backend_cycles", self.tiny]
         words += [self.device["name"], ending, self.cycles]
-        output = part.run(*words, *filter(None, [self.setting.library])).check()
+        output = part.run(*words, *filter(None, [self.library])).check()
         start, *cycles, end = map(json.loads, output.out.splitlines())
         middle = len(cycles) // 2
         part.facts = {
@@ -97,6 +154,7 @@ class Checks:
                 raise Failure(f"The {what} grew from {counts[0]} to {counts[-1]}.")
 
     def audit(self, part: Part) -> None:
+        self.skip_if_sanitized("the sanitizer's own memory would be measured")
         words = [*self.tare("audit", self.tiny), "-ngl", "all", "-c", 256, "-n", 2]
         output = part.run(*words, "--cycles", self.cycles)
         audit = json.loads(output.out) if output.out.startswith("{") else output.json()
@@ -189,17 +247,38 @@ class Checks:
             yield Part(table, "llama-bench, full", partial(self.peer, program, model, True), 3)
             yield Part(table, "llama-bench, partial", partial(self.peer, program, model, False), 4)
 
+    def model_parts(self) -> Iterator[Part]:
+        models = [self.tiny] if self.setting.quick else [self.tiny, TINY_LLAMA.path_in(self.folder)]
+        if self.setting.emulates:
+            models += self.setting.models
+        for model in models:
+            for name, flags in PLACEMENTS.items():
+                work = partial(self.whole_model, model, flags)
+                yield Part("Whole models against the CPU", f"{model.stem}, {name}", work, 0.5)
+
+    def timed_models(self) -> list[Path]:
+        if self.setting.emulates:
+            return []
+        return [self.tiny if self.is_brief else QWEN3.path_in(self.folder), *self.setting.models]
+
     def parts(self) -> Iterator[Part]:
         yield from self.operation_parts()
+        yield from self.model_parts()
+        if self.backend == "cuda":
+            table = "The card's memory in a host program"
+            yield Part(table, "alone", partial(self.in_a_host, "alone"))
+            yield Part(table, "beside PyTorch", partial(self.in_a_host, "torch"), 3)
+        if self.backend != "vulkan" and not self.is_brief:
+            yield Part(f"Tokens a second, {LLAMA.name}", "every layer", self.against_targets, 4)
         for ending, name in ENDINGS.items():
             yield Part("Lifecycle", name, partial(self.lifecycle, ending), 3)
         yield Part("Audit", "tare audit", self.audit, 3)
-        for model in self.timed:
+        for model in self.timed_models():
             yield from self.speed_parts(model)
 
     def skipped(self) -> Iterator[str]:
         for path in [*PATHS, "import", "transfer-queue"]:
-            if path not in self.device["paths"]:
+            if self.backend == "vulkan" and path not in self.device["paths"]:
                 reason = ", or this glslc is too old to build it" * (path == PATHS[0])
                 yield f"The path {path}: the device does not offer it{reason}."
         if self.setting.quick:
@@ -207,7 +286,14 @@ class Checks:
         if self.is_software:
             yield "The check at opening: a software device does not get one."
             yield "A model of real size: a software device's speed says nothing."
+        if self.backend == "hip":
+            yield "The card's memory in a host program: HIP has no figure for a process."
+        if self.setting.emulates:
+            yield "Speed, the real driver and the compiled kernels: this is the emulator."
+            return
+        if self.backend != "vulkan" and (self.is_brief or not self.has_targets()):
+            yield "The targets for speed: they are for CUDA on an H100, without --quick."
         if not self.setting.llama_bench:
             yield "llama-bench: none was named."
-        elif not all(model.is_file() for model in self.timed):
+        elif not all(model.is_file() for model in self.setting.models):
             yield "llama-bench on a folder: it reads only GGUF."

@@ -18,12 +18,15 @@ class Section:
 
 
 def passed(sections: list[Section]) -> bool:
-    return all(part.result == "passed" for section in sections for part in section.parts)
+    results = {part.result for section in sections for part in section.parts}
+    return results <= {"passed", "skipped"}
 
 
 def verdict(sections: list[Section]) -> str:
     results = [part.result for section in sections for part in section.parts]
     counts = f"{results.count('passed')} passed, {results.count('FAILED')} failed"
+    if "skipped" in results:
+        counts += f", {results.count('skipped')} skipped"
     if "not run" in results:
         counts += f", {results.count('not run')} not reached"
     return f"{'PASSED' if passed(sections) else 'FAILED'}: {counts}"
@@ -52,12 +55,13 @@ def _paragraphs(section: Section) -> Iterator[str]:
         yield f"### {table}"
         yield _table([_row(part) for part in parts])
         for part in parts:
-            if part.complaint:
+            if part.result == "FAILED":
                 yield f"Failed: {part.name}"
                 yield f"```\n{part.complaint}\n```"
-    if section.skipped:
+    skipped = [f"{p.table}, {p.name}: {p.complaint}." for p in section.parts if p.result == "skipped"]
+    if skipped := skipped + section.skipped:
         yield "### Skipped"
-        yield "\n".join(f"- {line}" for line in section.skipped)
+        yield "\n".join(f"- {line}" for line in skipped)
 
 
 def render(sections: list[Section]) -> str:

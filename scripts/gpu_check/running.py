@@ -26,6 +26,18 @@ class Failure(Exception):
     """Ends a part. The message goes in the report."""
 
 
+class Skip(Exception):
+    """Ends a part that this machine cannot run. The message says why."""
+
+
+def mebibytes(count: int | None) -> str:
+    return "not said" if count is None else f"{count / 2**20:.1f} MiB"
+
+
+def rate(result: dict[str, Any]) -> str:
+    return f"{result['avg_ts']:.1f} ± {result['stddev_ts']:.1f}"
+
+
 @dataclass(frozen=True)
 class Output:
     command: str
@@ -101,6 +113,8 @@ class Part:
             self.result = "passed"
         except Failure as failure:
             self.result, self.complaint = "FAILED", str(failure)
+        except Skip as skip:
+            self.result, self.complaint = "skipped", str(skip)
         except (ValueError, LookupError, TypeError) as error:
             self.result, self.complaint = "FAILED", f"Its output cannot be read: {error!r}"
         self.seconds = time.monotonic() - start

@@ -1,8 +1,9 @@
-"""Writes a dense Qwen3 in Q4_K with Python's own library, for a machine that has no packages."""
+"""Writes a dense Qwen3 or Llama with Python's own library, for a machine that has no packages."""
 
 import random
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
@@ -10,18 +11,32 @@ from model_maker.atomic import replacing
 from model_maker.shape import Shape, Tensor, tensors_of
 from model_maker.vocabulary import TURN_END, make_vocabulary
 
-F32, Q4_K = 0, 12
+F32 = 0
 NORMAL, CONTROL, UNUSED = 1, 3, 5  # kinds of token
 ALIGNMENT = 32
-BLOCK_WEIGHTS, BLOCK_BYTES = 256, 144
 MOST_TOKENS = 4096  # the rows past them are padding
 
-# Of a block of random bytes whose scale is 1, and whose offset centres it on zero.
-BLOCK_SPREAD, BLOCK_OFFSET = 258, 7.5
 # A large tensor repeats this many blocks. It is a prime, so that few rows are alike.
 POOL_BLOCKS = 16381
 
 Value = bool | int | float | str | list[int] | list[str]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A quantised type. Its blocks are random bytes, but for their scales in F16."""
+
+    number: int  # in GGUF
+    weights: int
+    size: int
+    scales_at: int
+    scales: tuple[float, ...]  # any second one is an offset, which centres the weights on zero
+    spread: float  # of the weights, with those scales
+
+
+Q4_0 = Blocks(2, weights=32, size=18, scales_at=0, scales=(1,), spread=4.64)
+Q4_K = Blocks(12, weights=256, size=144, scales_at=0, scales=(1, 7.5), spread=258)
+Q6_K = Blocks(14, weights=256, size=210, scales_at=208, scales=(1,), spread=1366)
 
 
 def _string(text: str) -> bytes:
@@ -47,18 +62,19 @@ def _metadata(shape: Shape) -> dict[str, Value]:
     tokens = [*vocabulary.ordinary, *vocabulary.controls]
     kinds = [NORMAL] * len(vocabulary.ordinary) + [CONTROL] * len(vocabulary.controls)
     padding = [f"[PAD{row}]" for row in range(len(tokens), shape.vocabulary)]
+    name = shape.architecture
     return {
-        "general.architecture": "qwen3",
-        "qwen3.block_count": shape.layers,
-        "qwen3.context_length": shape.context,
-        "qwen3.embedding_length": shape.width,
-        "qwen3.feed_forward_length": shape.feed_forward,
-        "qwen3.attention.head_count": shape.heads,
-        "qwen3.attention.head_count_kv": shape.kv_heads,
-        "qwen3.attention.key_length": shape.head_size,
-        "qwen3.attention.value_length": shape.head_size,
-        "qwen3.attention.layer_norm_rms_epsilon": shape.epsilon,
-        "qwen3.rope.freq_base": shape.rope_base,
+        "general.architecture": name,
+        f"{name}.block_count": shape.layers,
+        f"{name}.context_length": shape.context,
+        f"{name}.embedding_length": shape.width,
+        f"{name}.feed_forward_length": shape.feed_forward,
+        f"{name}.attention.head_count": shape.heads,
+        f"{name}.attention.head_count_kv": shape.kv_heads,
+        f"{name}.attention.key_length": shape.head_size,
+        f"{name}.attention.value_length": shape.head_size,
+        f"{name}.attention.layer_norm_rms_epsilon": shape.epsilon,
+        f"{name}.rope.freq_base": shape.rope_base,
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "qwen2",
         "tokenizer.ggml.tokens": tokens + padding,
@@ -70,39 +86,49 @@ def _metadata(shape: Shape) -> dict[str, Value]:
     }
 
 
-def _type_and_bytes(tensor: Tensor) -> tuple[int, int]:
+def _blocks_of(tensor: Tensor, usual: Blocks) -> Blocks:
+    """Published files keep their output finer."""
+    return Q6_K if tensor.name == "output.weight" else usual
+
+
+def _type_and_bytes(tensor: Tensor, blocks: Blocks) -> tuple[int, int]:
     count = prod(tensor.sizes)
     if len(tensor.sizes) == 1:
         return F32, 4 * count
-    return Q4_K, count // BLOCK_WEIGHTS * BLOCK_BYTES
+    return blocks.number, count // blocks.weights * blocks.size
 
 
-def _data(tensor: Tensor) -> Iterator[bytes | bytearray]:
+def _data(tensor: Tensor, blocks: Blocks) -> Iterator[bytes | bytearray]:
     generator = random.Random(tensor.name)
-    kind, size = _type_and_bytes(tensor)
+    kind, size = _type_and_bytes(tensor, blocks)
     if kind == F32:
         for _ in range(size // 4):
             yield struct.pack("<f", generator.gauss(tensor.mean, tensor.spread))
         return
-    pool = bytearray(generator.randbytes(min(size, POOL_BLOCKS * BLOCK_BYTES)))
-    scale = tensor.spread / BLOCK_SPREAD
-    for at, byte in enumerate(struct.pack("<ee", scale, scale * BLOCK_OFFSET)):
-        pool[at::BLOCK_BYTES] = bytes([byte]) * (len(pool) // BLOCK_BYTES)
+    pool = bytearray(generator.randbytes(min(size, POOL_BLOCKS * blocks.size)))
+    # Every other block is negated, because Q4_0's levels, -8 to 7, are not centred.
+    for index, sign in enumerate((1, -1)):
+        scales = [sign * scale * tensor.spread / blocks.spread for scale in blocks.scales]
+        packed = struct.pack(f"<{len(scales)}e", *scales)
+        for at, byte in enumerate(packed, index * blocks.size + blocks.scales_at):
+            places = slice(at, None, 2 * blocks.size)
+            pool[places] = bytes([byte]) * len(pool[places])
     for start in range(0, size, len(pool)):
         yield pool[: size - start]
 
 
-def write_plain_gguf(path: Path, shape: Shape) -> None:
+def write_plain_gguf(path: Path, shape: Shape, blocks: Blocks = Q4_K) -> None:
     metadata, tensors = _metadata(shape), list(tensors_of(shape))
     with replacing(path) as draft, draft.open("wb") as file:
         file.write(b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(metadata)))
         file.writelines(_string(key) + _typed(value) for key, value in metadata.items())
         offset = 0
         for tensor in tensors:
-            (kind, size), sizes = _type_and_bytes(tensor), tensor.sizes[::-1]
+            kind, size = _type_and_bytes(tensor, _blocks_of(tensor, blocks))
+            sizes = tensor.sizes[::-1]
             file.write(_string(tensor.name))
             file.write(struct.pack(f"<I{len(sizes)}QIQ", len(sizes), *sizes, kind, offset))
             offset += size + -size % ALIGNMENT
         for tensor in tensors:
             file.write(bytes(-file.tell() % ALIGNMENT))
-            file.writelines(_data(tensor))
+            file.writelines(_data(tensor, _blocks_of(tensor, blocks)))

@@ -98,6 +98,9 @@ def test_an_honest_library_passes(tmp_path):
             "void vkQueueWaitIdle(void);\nvoid tr_wait(void) { vkQueueWaitIdle(); }",
             "loader",
         ),
+        (ENGINE, "void cuInit(int);\nvoid tr_start(void) { cuInit(0); }", "a GPU's driver"),
+        ("src/backend/cuda/all.cu", "#include <cuda_runtime.h>", "includes cuda_runtime.h"),
+        ("src/backend/cuda/one.cuh", '#include "model/model.h"', "backend may not use model"),
         ("src/misc/misc.h", "", "src/misc: has no place"),
     ],
 )

@@ -27,7 +27,7 @@ def usage(driver, build_dir):
     """Runs a program that prints its usage: at the start, after each cycle, and at the end."""
 
     def run(name, *arguments, **variables):
-        command = [build_dir / "tests" / f"backend_vulkan_{name}", *map(str, arguments)]
+        command = [build_dir / "tests" / f"backend_{name}", *map(str, arguments)]
         environment = driver.environment(validate=False) | {"LP_NUM_THREADS": "2"} | variables
         result = subprocess.run(command, env=environment, capture_output=True, timeout=1800)
         assert result.returncode == 0, result.stderr.decode()
@@ -42,7 +42,7 @@ def pipelines(usage, build_dir, models, tmp_path):
     path, standin = tmp_path / "pipelines", build_dir / "tests" / "libstandin.so"
     model = models / "tiny-qwen2.gguf"
     usage("cycles", model, "Vulkan0", "runtime", 1, standin, TARE_STANDIN=f"dump={path}")
-    usage("bare", path, 1)
+    usage("vulkan_bare", path, 1)
     return path
 
 
@@ -58,7 +58,7 @@ def assert_threads_and_descriptors_return(figures):
 @DEBIAN_WHEN_QUICK
 def test_a_close_keeps_little_more_than_a_bare_program_does(usage, pipelines, models):
     ours = usage("cycles", models / "tiny-qwen2.gguf", "Vulkan0", "runtime", 3)
-    bare = usage("bare", pipelines, 3)
+    bare = usage("vulkan_bare", pipelines, 3)
     print(f"kept: tare {private(ours, 0, -1) // KIB} KiB, bare {private(bare, 0, -1) // KIB} KiB")
     assert_threads_and_descriptors_return(ours)
     assert private(ours, 0, -1) < private(bare, 0, -1) + 4 * MIB
@@ -75,7 +75,7 @@ def test_a_driver_that_stays_loaded_gathers_no_threads(usage, models, ending):
 @pytest.mark.full
 def test_a_hundred_cycles_grow_no_more_than_a_bare_programs(usage, pipelines, models):
     ours = usage("cycles", models / "tiny-qwen2.gguf", "Vulkan0", "runtime", 150)
-    bare = usage("bare", pipelines, 150)
+    bare = usage("vulkan_bare", pipelines, 150)
     for name, figures in (("tare", ours), ("bare", bare)):
         print(name, {n: f"{private(figures, 0, n) // KIB} KiB" for n in (1, 20, 50, 150)})
     assert_threads_and_descriptors_return(ours)

@@ -2,7 +2,7 @@
  *
  * Each cycle opens the loader, an instance and device INDEX; creates the pipelines that the
  * stand-in dumped while tare ran; dispatches each over no workgroups, which makes lavapipe compile
- * it; and destroys everything. It allocates no buffer. It prints what backend_vulkan_cycles prints.
+ * it; and destroys everything. It allocates no buffer. It prints what backend_cycles prints.
  */
 #include <dlfcn.h>
 #include <stdlib.h>

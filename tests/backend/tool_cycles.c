@@ -1,6 +1,6 @@
 /* Uses a device and gives it back, again and again, and prints what the process then holds.
  *
- *     backend_vulkan_cycles MODEL DEVICE runtime|model|sleep CYCLES [LIBRARY]
+ *     backend_cycles MODEL DEVICE runtime|model|sleep CYCLES [LIBRARY]
  *
  * Each cycle completes a short prompt, then closes the runtime, closes the model or puts it to
  * sleep. It fails if a call does, if the answer changes, or if the ledger keeps device memory.
@@ -30,14 +30,20 @@ static bool fail(cycler *c, const char *message) {
     return false;
 }
 
+/* A device's name is its back end's and a number. */
+static bool load_library(cycler *c) {
+    char backend[16];
+    snprintf(backend, sizeof backend, "%.*s", (int)strcspn(c->device, "0123456789"), c->device);
+    return tare_backend_load(c->runtime, backend, c->library, &c->err) == TARE_OK;
+}
+
 static bool open_what_is_closed(cycler *c) {
     tare_model_options options = TARE_MODEL_OPTIONS_INIT;
     options.device = c->device;
     options.gpu_layers = INT32_MAX;
     options.context_tokens = 64;
     if (!c->runtime &&
-        (!(c->runtime = tare_runtime_open(NULL, &c->err)) ||
-         (c->library && tare_backend_load(c->runtime, "vulkan", c->library, &c->err) != TARE_OK)))
+        (!(c->runtime = tare_runtime_open(NULL, &c->err)) || (c->library && !load_library(c))))
         return false;
     return c->model || ((c->model = tare_model_load(c->runtime, c->path, &options, &c->err)) &&
                         (c->session = tare_session_open(c->model, NULL, &c->err)));
@@ -89,7 +95,9 @@ static bool run_cycles(cycler *c, ending how, long count, uint64_t threads) {
             return false;
         if (i > 0 && c->digest != last_answer)
             return fail(c, "the answer changed");
-        print_usage("cycle", usage_with_threads(c->runtime ? UINT64_MAX : threads));
+        tr_process_usage usage = usage_with_threads(c->runtime ? UINT64_MAX : threads);
+        print_usage("cycle", usage);
+        threads = usage.threads; /* so that one which a driver keeps is waited for only once */
     }
     return true;
 }
@@ -101,8 +109,7 @@ int main(int argc, char **argv) {
         how++;
     long count = how < ENDING_COUNT ? strtol(argv[4], NULL, 10) : 0;
     if (count < 1) {
-        fputs("usage: backend_vulkan_cycles MODEL DEVICE runtime|model|sleep CYCLES [LIBRARY]\n",
-              stderr);
+        fputs("usage: backend_cycles MODEL DEVICE runtime|model|sleep CYCLES [LIBRARY]\n", stderr);
         return 2;
     }
     cycler c = {argv[1], argv[2], .library = argv[5]};
