@@ -13,6 +13,7 @@ file(GLOB_RECURSE programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR
 if(NOT TARE_HAS_VULKAN)
     list(FILTER programs EXCLUDE REGEX "^backend/vulkan/")
 endif()
+list(FILTER programs EXCLUDE REGEX "^backend/cuda/") # which has its own conditions
 foreach(source ${programs})
     string(REGEX REPLACE "/(test_|tool_)?" "_" name ${source})
     string(REGEX REPLACE "\\.c$" "" name ${name})
@@ -35,6 +36,7 @@ endif()
 if(TARE_HAS_VULKAN AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/backend/vulkan/CMakeLists.txt)
     add_subdirectory(backend/vulkan)
 endif()
+add_subdirectory(backend/cuda)
 
 # The newer x86 kernels once more, against emulated intrinsics, so that any machine tests them.
 # Without __OPTIMIZE__ their templates stay plain functions, which compile in seconds. They

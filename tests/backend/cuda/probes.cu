@@ -1,0 +1,75 @@
+/* Small kernels, most with a mistake, that show what the emulator notices.
+ *
+ * usage: backend_cuda_probes KERNEL forward|reverse
+ * Runs two blocks, and prints what each of the second one's threads wrote. */
+#include <stdio.h>
+#include <string.h>
+
+#include "backend/cuda/kernels/platform.cuh"
+
+#define THREADS 64
+
+struct Output {
+    float *values;
+};
+
+#define PROBE(name) KERNEL(name, THREADS, Output)
+
+template <bool waits> DEVICE void read_other_warp(Output a) {
+    SHARED float numbers[THREADS];
+    numbers[thread_index()] = (float)thread_index();
+    if (waits)
+        sync_block();
+    a.values[thread_index()] = numbers[thread_index() ^ 32];
+}
+
+PROBE(barrier) {
+    read_other_warp<true>(a);
+}
+
+PROBE(no_barrier) {
+    read_other_warp<false>(a);
+}
+
+PROBE(shuffles) {
+    a.values[thread_index()] = shuffle_xor(shuffle_xor((float)thread_index(), 1), 16);
+}
+
+PROBE(half_a_shuffle) {
+    if (thread_index() % 2)
+        a.values[thread_index()] = shuffle_xor(1, 2);
+}
+
+PROBE(half_a_barrier) {
+    if (thread_index() < 32)
+        sync_block();
+    a.values[thread_index()] = 0;
+}
+
+PROBE(misaligned) {
+    a.values[thread_index()] = *(float *)((byte *)a.values + 2);
+}
+
+PROBE(past_shared) {
+    SHARED float numbers[THREADS];
+    float *volatile at = numbers;
+    a.values[thread_index()] = at[thread_index() + 1];
+}
+
+int main(int count, char **arguments) {
+    emulated_kernel *kernels[] = {&kernel_barrier,        &kernel_no_barrier,     &kernel_shuffles,
+                                  &kernel_half_a_shuffle, &kernel_half_a_barrier, &kernel_misaligned,
+                                  &kernel_past_shared};
+    for (emulated_kernel *kernel : kernels) {
+        if (count != 3 || strcmp(kernel->name, arguments[1]) != 0)
+            continue;
+        float values[THREADS] = {};
+        const Output output = {values};
+        const uint32_t grid[3] = {2, 1, 1};
+        emulator_launch(kernel, grid, &output, strcmp(arguments[2], "reverse") == 0);
+        for (float value : values)
+            printf("%g\n", (double)value);
+        return 0;
+    }
+    return 2;
+}

@@ -1,0 +1,204 @@
+/* Modules, and graphs of their kernels. */
+#include <dlfcn.h>
+#include <stdio.h>
+
+#include "standin.h"
+
+#define MAX_GRID_X 0x7fffffffu
+#define MAX_GRID_YZ 65535u
+#define NODE_BITS 24 /* of a node's handle; the others are its graph's */
+
+typedef struct node {
+    _Alignas(16) uint8_t arguments[MAX_ARGUMENT_BYTES];
+    handle function;
+    uint32_t grid[3];
+    size_t *after, after_count; /* earlier nodes */
+    bool has_run;
+} node;
+
+/* An executable shares its graph's nodes, and a launch its executable's. */
+typedef struct graph {
+    node *nodes;
+    size_t count, users;
+} graph;
+
+/* ---- Modules ---- */
+
+static void *symbol_in(void *library, const char *prefix, const char *name) {
+    char symbol[256];
+    snprintf(symbol, sizeof symbol, "%s%s", prefix, name);
+    return dlsym(library, symbol);
+}
+
+/* The image is machine code, so the same source is taken from the emulator's library. */
+tr_cu_result do_ModuleLoadData(tr_cu_module *module, const void *image) {
+    if (!image)
+        complain("there is no image");
+    if (settings.no_binary || (!state.is_hip && capability() < 75))
+        return TR_CU_NO_BINARY;
+    uint64_t card = settings.kernels ? settings.kernels : state.is_hip ? 0 : capability();
+    char path[4096];
+    snprintf(path, sizeof path, "%s/libemulated_%d.so", EMULATOR_FOLDER,
+             card >= 80   ? 800
+             : card >= 75 ? 750
+                          : 0);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        complain("%s", dlerror());
+    object *loaded = object_add(KIND_modules);
+    loaded->library = library;
+    *module = (tr_cu_module)loaded->handle;
+    return TR_CU_SUCCESS;
+}
+
+tr_cu_result do_ModuleUnload(tr_cu_module module) {
+    object_remove(object_use(KIND_modules, module));
+    return TR_CU_SUCCESS;
+}
+
+tr_cu_result do_ModuleGetFunction(tr_cu_function *function, tr_cu_module module, const char *name) {
+    const object *loaded = object_use(KIND_modules, module);
+    emulated_kernel *kernel = symbol_in(loaded->library, "kernel_", name);
+    if (!kernel)
+        return NOT_FOUND;
+    object *found = objects;
+    while (found && (found->kernel != kernel || found->owner != loaded->handle))
+        found = found->next;
+    if (!found) {
+        found = object_add(KIND_functions);
+        found->owner = loaded->handle;
+        found->library = loaded->library;
+        found->kernel = kernel;
+    }
+    *function = (tr_cu_function)found->handle;
+    return TR_CU_SUCCESS;
+}
+
+/* ---- Building graphs ---- */
+
+graph *graph_share(graph *shared) {
+    shared->users++;
+    return shared;
+}
+
+void graph_release(graph *shared) {
+    if (--shared->users)
+        return;
+    for (size_t i = 0; i < shared->count; i++)
+        free(shared->nodes[i].after);
+    free(shared->nodes);
+    free(shared);
+}
+
+static void release_nodes(object *holder) {
+    graph_release(holder->graph);
+}
+
+static handle add_holder(kind type, graph *shared, unsigned long long flags) {
+    if (flags)
+        complain("it is given flags");
+    object *holder = object_add(type);
+    holder->graph = graph_share(shared);
+    holder->release = release_nodes;
+    return holder->handle;
+}
+
+tr_cu_result do_GraphCreate(tr_cu_graph *created, unsigned flags) {
+    graph *empty = memset(resized(NULL, sizeof *empty), 0, sizeof *empty);
+    *created = (tr_cu_graph)add_holder(KIND_graphs, empty, flags);
+    return TR_CU_SUCCESS;
+}
+
+tr_cu_result do_GraphDestroy(tr_cu_graph gone) {
+    object_remove(object_use(KIND_graphs, gone));
+    return TR_CU_SUCCESS;
+}
+
+static tr_cu_kernel_node in_cudas_form(const void *given) {
+    if (!state.is_hip)
+        return *(const tr_cu_kernel_node *)given;
+    const tr_hip_kernel_node *hip = given;
+    tr_cu_kernel_node form = {hip->function, .shared_bytes = hip->shared_bytes,
+                              .parameters = hip->parameters, .extra = hip->extra};
+    memcpy(form.grid, hip->grid, sizeof form.grid);
+    memcpy(form.block, hip->block, sizeof form.block);
+    return form;
+}
+
+static void check_launch(const tr_cu_kernel_node *form, const emulated_kernel *kernel) {
+    const unsigned *grid = form->grid, *block = form->block;
+    uint32_t most_x = state.is_hip ? UINT32_MAX / kernel->threads : MAX_GRID_X;
+    if (!grid[0] || !grid[1] || !grid[2] || grid[0] > most_x || grid[1] > MAX_GRID_YZ ||
+        grid[2] > MAX_GRID_YZ)
+        complain("%s has a grid of %u by %u by %u", kernel->name, grid[0], grid[1], grid[2]);
+    if (block[0] != kernel->threads || block[1] != 1 || block[2] != 1)
+        complain("%s is written for %u threads, and has %u by %u by %u", kernel->name,
+                 kernel->threads, block[0], block[1], block[2]);
+    if (!form->parameters || form->extra || form->shared_bytes || form->kernel || form->context)
+        complain("%s needs its parameter, and nothing else", kernel->name);
+}
+
+tr_cu_result do_GraphAddKernelNode(tr_cu_node *added, tr_cu_graph to, const tr_cu_node *after,
+                                   size_t after_count, const tr_cu_node_form *given) {
+    graph *g = object_use(KIND_graphs, to)->graph;
+    if (g->users > 1)
+        complain("the stand-in cannot add to a graph that has an executable");
+    tr_cu_kernel_node form = in_cudas_form(given);
+    const emulated_kernel *kernel = object_use(KIND_functions, form.function)->kernel;
+    check_launch(&form, kernel);
+
+    handle first = (handle)to << NODE_BITS;
+    node n = {.function = (handle)form.function, .after_count = after_count};
+    n.after = resized(NULL, after_count * sizeof *n.after);
+    for (size_t i = 0; i < after_count; i++) {
+        if ((n.after[i] = (handle)after[i] - first) >= g->count)
+            complain("a dependency is not a node of this graph");
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (after[earlier] == after[i])
+                complain("a dependency is given twice");
+    }
+    memcpy(n.arguments, form.parameters[0], kernel->argument_bytes);
+    memcpy(n.grid, form.grid, sizeof n.grid);
+    if ((g->count & (g->count - 1)) == 0)
+        g->nodes = resized(g->nodes, (2 * g->count + 1) * sizeof n);
+    g->nodes[g->count] = n;
+    *added = (tr_cu_node)(first + g->count++);
+    return TR_CU_SUCCESS;
+}
+
+tr_cu_result do_GraphInstantiateWithFlags(tr_cu_executable *made, tr_cu_graph from,
+                                          unsigned long long flags) {
+    graph *g = object_use(KIND_graphs, from)->graph;
+    for (size_t i = 0; i < g->count; i++)
+        object_use(KIND_functions, (void *)g->nodes[i].function);
+    *made = (tr_cu_executable)add_holder(KIND_executables, g, flags);
+    return TR_CU_SUCCESS;
+}
+
+tr_cu_result do_GraphExecDestroy(tr_cu_executable gone) {
+    object_remove(object_use(KIND_executables, gone));
+    return TR_CU_SUCCESS;
+}
+
+/* ---- Running them ---- */
+
+static void run_node(graph *g, node *n) {
+    if (n->has_run)
+        return;
+    n->has_run = true;
+    for (size_t i = n->after_count; !settings.drop_edges && i-- > 0;)
+        run_node(g, &g->nodes[n->after[i]]);
+    const object *function = object_use(KIND_functions, (void *)n->function);
+    void *symbol = symbol_in(function->library, "emulator_", "launch");
+    emulator_launch_fn *launch;
+    memcpy(&launch, &symbol, sizeof launch);
+    if (!settings.hollow)
+        launch(function->kernel, n->grid, n->arguments, settings.reverse);
+}
+
+void graph_run(graph *g) {
+    for (size_t i = 0; i < g->count; i++)
+        g->nodes[i].has_run = false;
+    for (size_t i = 0; i < g->count; i++)
+        run_node(g, &g->nodes[settings.reverse ? g->count - 1 - i : i]);
+}
