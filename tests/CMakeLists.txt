@@ -23,8 +23,8 @@ foreach(source ${programs})
     if(source MATCHES "/test_")
         add_test(NAME ${name} COMMAND ${name})
         # With no driver in sight, they stay on the CPU of a machine that has a GPU.
-        set_tests_properties(${name} PROPERTIES ENVIRONMENT
-            "VK_DRIVER_FILES=/no/driver.json;VK_ICD_FILENAMES=/no/driver.json")
+        set_property(TEST ${name} PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=-1
+            HIP_VISIBLE_DEVICES=-1 VK_DRIVER_FILES=/no/driver.json VK_ICD_FILENAMES=/no/driver.json)
     endif()
     if(source MATCHES "^backend/vulkan/")
         target_include_directories(${name} SYSTEM PRIVATE ${TARE_VULKAN_INCLUDE})

@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parent.parent
 # The first is for the command line. The others hide every driver from the library's other users.
 os.environ["TARE_DEVICE"] = "cpu"
 os.environ["VK_DRIVER_FILES"] = os.environ["VK_ICD_FILENAMES"] = "/no/driver.json"
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = "-1"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -59,13 +60,35 @@ def vulkan_built(build_dir):
         pytest.skip("this build has no Vulkan back end: it needs glslc and Vulkan's headers")
 
 
+@pytest.fixture(scope="session")
+def driver_named(vulkan_built):
+    def find(name):
+        for found in drivers():
+            if found.name == name:
+                return found
+        pytest.skip(f"{name}'s lavapipe is not installed; see scripts/setup")
+
+    return find
+
+
 @pytest.fixture(scope="session", params=["debian", "conda"])
-def driver(request, vulkan_built):
+def driver(request, driver_named):
     """Each software Vulkan driver in turn."""
-    for found in drivers():
-        if found.name == request.param:
-            return found
-    pytest.skip(f"{request.param}'s lavapipe is not installed; see scripts/setup")
+    return driver_named(request.param)
+
+
+@pytest.fixture(scope="session")
+def cuda_standin(build_dir):
+    """Gives the stand-in for "cuda" or "hip", or skips the test if the build cannot use it."""
+
+    def for_backend(backend):
+        if not (build_dir / "tests" / "libcuda_standin.so").exists():
+            pytest.skip("this build has no emulator: it needs Linux and a C++ compiler")
+        if backend not in (build_dir / "tests" / "emulated_backends").read_text().split():
+            pytest.skip(f"this build has no kernels for {backend}; try -DTARE_EMPTY_IMAGES=ON")
+        return build_dir / "tests" / "libcuda_standin.so"
+
+    return for_backend
 
 
 @pytest.fixture(scope="session")

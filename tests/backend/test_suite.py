@@ -1,9 +1,10 @@
-"""Runs the one back-end suite on the CPU, and on each software Vulkan driver.
+"""Runs the one back-end suite on the CPU, each software Vulkan driver, and the CUDA emulator.
 
 Each kernel, for each tensor type, is a pipeline that takes lavapipe about a second to compile. So
 the quick tests take few types, and the full ones give each sweep over all types to one driver.
 """
 
+import os
 import re
 import subprocess
 
@@ -59,6 +60,17 @@ def on_vulkan(suite, build_dir, driver):
         assert f"subgroups of {lanes};" in result.stdout, result.stderr
         assert paths_of(result) >= {SUBGROUPS, INTEGER_DOT} - set(off)
         return result
+
+    return run
+
+
+@pytest.fixture
+def on_emulator(suite, cuda_standin):
+    """`standin` has settings for the stand-in driver: see cuda/standin/controls.h."""
+
+    def run(backend, standin, *patterns):
+        options = ["--backend", backend, "--library", cuda_standin(backend)]
+        return suite(*options, *patterns, environment=os.environ | {"TARE_CUDA_STANDIN": standin})
 
     return run
 
@@ -193,3 +205,50 @@ def test_every_kernel_passes(on_vulkan, lanes, off):
 def test_every_kernel_passes_on_another_kind_of_device(on_vulkan, device):
     cases = [f"{case}/[rs]*" for case in (*EVERY_KERNEL, "copied_cache/F16")]
     assert_passed(on_vulkan(*cases, standin=f"{UNRULY} {device}"))
+
+
+# ---- CUDA and HIP ----
+
+# One type for each kind of tiled product.
+EVERY_TILE = [f"linear/{name}" for name in ("F32", "F16", "Q4_0", "Q6_K", "Q4_K", "Q2_K")]
+EVERY_ATTENTION = [f"group_of_{name}/F16" for name in ("5_heads_of_22", "9_heads_of_96")]
+
+
+@pytest.mark.sanitized
+def test_every_cuda_kernel_passes_in_pieces(on_emulator):
+    assert_passed(on_emulator("cuda", "reverse", *placed("streamed-cut", *EVERY_KERNEL)))
+
+
+def test_every_type_passes_on_cuda(on_emulator):
+    cases = placed("resident", "linear/*", "attention/Q8_0", *EVERY_ATTENTION)
+    assert_passed(on_emulator("cuda", "", *cases))
+
+
+@pytest.mark.parametrize(("backend", "card"), [("cuda", "capability=75"), ("hip", "")])
+def test_tiles_pass_on_other_cards(on_emulator, backend, card):
+    assert_passed(on_emulator(backend, f"{card} reverse", *placed("resident", *EVERY_TILE)))
+
+
+def test_uploads_may_overtake_kernels(on_emulator):
+    assert_passed(on_emulator("cuda", "early", "linear/F16/streamed-cut"))
+
+
+@pytest.mark.parametrize("mistake", ["reverse drop_edges", "drop_events"])
+def test_missing_dependencies_are_noticed(on_emulator, mistake):
+    result = on_emulator("cuda", mistake, "linear/F16/streamed")
+    assert re.search(r"FAILED linear/F16/streamed: run \d", result.stdout)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("backend", "standin", "patterns"),
+    [
+        ("cuda", "", ["*/resident"]),
+        ("cuda", "reverse", ["*/F16/*-cut", "*/Q4_K/*-cut", "*/F32/streamed"]),
+        ("cuda", "reverse early", ["*/Q8_0/streamed-cut", "*/F16/streamed"]),
+        ("cuda", "capability=75", placed("resident", "linear/*", "experts/*", "odd_widths/*")),
+        ("hip", "reverse", ["*/resident"]),
+    ],
+)
+def test_every_case_passes_on_the_emulator(on_emulator, backend, standin, patterns):
+    assert_passed(on_emulator(backend, standin, *patterns))

@@ -314,7 +314,7 @@ class Library:
         projector=None,
         device="cpu",
         paths_off=0,
-        vulkan_library=None,
+        driver_library=None,
         **fields,
     ):
         """`q8_cache` holds "k" for keys in Q8_0, and "v" for values. `fields` are further ones of
@@ -327,8 +327,9 @@ class Library:
         options.cpu_kernels = kernels and kernels.encode()
         runtime = _call(self._c.tare_runtime_open, options)
         try:
-            if vulkan_library:
-                _call(self._c.tare_backend_load, runtime, b"vulkan", os.fsencode(vulkan_library))
+            if driver_library:
+                backend = device.rstrip("0123456789").encode()
+                _call(self._c.tare_backend_load, runtime, backend, os.fsencode(driver_library))
             handle = _call(self._c.tare_model_load, runtime, os.fsencode(path), model_options)
             yield Model(self._c, handle)
         finally:

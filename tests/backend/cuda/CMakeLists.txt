@@ -49,7 +49,7 @@ set_source_files_properties(emulator/mma.c emulator/arithmetic.c PROPERTIES
     COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 
 # A misaligned load kills a card's context, so every build checks for one.
-set(kernel_options -Wall -Wextra $<$<BOOL:${TARE_WERROR}>:-Werror> -O1 -g1 -fdata-sections
+set(kernel_options -Wall -Wextra -Wno-unused-function $<$<BOOL:${TARE_WERROR}>:-Werror> -O1 -g1 -fdata-sections
     -fno-exceptions -fno-strict-aliasing -fno-math-errno -ffp-contract=off)
 if(TARE_SANITIZE)
     list(APPEND kernel_options -fsanitize=${TARE_SANITIZE},alignment -fno-sanitize-recover=all)
@@ -76,10 +76,30 @@ file(GLOB sources CONFIGURE_DEPENDS standin/*.c)
 add_library(cuda_standin MODULE ${sources})
 target_compile_definitions(cuda_standin PRIVATE EMULATOR_FOLDER="${PROJECT_BINARY_DIR}/tests")
 target_link_libraries(cuda_standin PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(cuda_standin PRIVATE LINKER:-Bsymbolic,-z,nodelete,-soname,libnvidia-ml.so.1)
+target_link_options(cuda_standin PRIVATE LINKER:-Bsymbolic,-z,nodelete)
 
-foreach(source tool_misuse.c)
-    string(REGEX REPLACE "^(test|tool)_(.*)\\.c$" "backend_cuda_\\2" name ${source})
+# Only the tiled products differ on Turing, and one sanitized copy of them is enough.
+add_library(emulated_800 MODULE)
+emulate(emulated_800 800 emulator/kernels.cu)
+target_compile_definitions(emulated_800 PRIVATE KERNEL_SOURCE="backend/cuda/kernels/kernels.cu")
+add_dependencies(cuda_standin emulated_800)
+if(NOT TARE_SANITIZE)
+    add_library(emulated_750 MODULE)
+    emulate(emulated_750 750 emulator/kernels.cu)
+    target_compile_definitions(emulated_750 PRIVATE KERNEL_SOURCE="backend/cuda/kernels/matmul.cuh")
+    add_dependencies(cuda_standin emulated_750)
+endif()
+
+# ---- For pytest ----
+
+# A back end refuses to load without an image, even one that the stand-in does not read.
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/tests/emulated_backends CONTENT
+    "$<$<OR:$<BOOL:${TARE_HAS_CUDA}>,$<BOOL:${TARE_EMPTY_IMAGES}>>:cuda>
+$<$<OR:$<BOOL:${TARE_HAS_HIP}>,$<BOOL:${TARE_EMPTY_IMAGES}>>:hip>")
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tool_*.c)
+foreach(source ${sources})
+    string(REGEX REPLACE "^tool_(.*)\\.c$" "backend_cuda_\\1" name ${source})
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE test_support)
     target_compile_definitions(${name} PRIVATE STANDIN="$<TARGET_FILE:cuda_standin>"

@@ -9,6 +9,8 @@
 
 #define THREADS 64
 
+namespace {
+
 struct Output {
     float *values;
 };
@@ -56,20 +58,17 @@ PROBE(past_shared) {
     a.values[thread_index()] = at[thread_index() + 1];
 }
 
+} /* namespace */
+
 int main(int count, char **arguments) {
-    emulated_kernel *kernels[] = {&kernel_barrier,        &kernel_no_barrier,     &kernel_shuffles,
-                                  &kernel_half_a_shuffle, &kernel_half_a_barrier, &kernel_misaligned,
-                                  &kernel_past_shared};
-    for (emulated_kernel *kernel : kernels) {
-        if (count != 3 || strcmp(kernel->name, arguments[1]) != 0)
-            continue;
-        float values[THREADS] = {};
-        const Output output = {values};
-        const uint32_t grid[3] = {2, 1, 1};
-        emulator_launch(kernel, grid, &output, strcmp(arguments[2], "reverse") == 0);
-        for (float value : values)
-            printf("%g\n", (double)value);
-        return 0;
-    }
-    return 2;
+    emulated_kernel *kernel = count == 3 ? emulator_find(arguments[1]) : nullptr;
+    if (!kernel)
+        return 2;
+    float values[THREADS] = {};
+    const Output output = {values};
+    const uint32_t grid[3] = {2, 1, 1};
+    emulator_launch(kernel, grid, &output, strcmp(arguments[2], "reverse") == 0);
+    for (float value : values)
+        printf("%g\n", (double)value);
+    return 0;
 }

@@ -1,7 +1,8 @@
 /* Breaks one of the driver's rules, to show that the stand-in notices.
  *
- * usage: backend_cuda_misuse MISTAKE KERNEL THREADS */
+ * usage: backend_cuda_misuse MISTAKE */
 #include "backend/cuda/host.h"
+#include "backend/cuda/kernels/threads.h"
 
 #define BYTES 1024
 
@@ -28,17 +29,17 @@ static void upload(const tr_cu_api *cu, tr_cu_stream stream) {
         cu->MemFree(address);
 }
 
-static void launch(const tr_cu_api *cu, tr_cu_stream stream, const char *kernel, unsigned threads) {
+static void launch(const tr_cu_api *cu, tr_cu_stream stream) {
     uint64_t arguments[16] = {0};
     tr_cu_kernel_node form = {.grid = {1, makes("tall grid") ? 65536 : 65535, 1},
-                              .block = {threads + makes("wrong block"), 1, 1},
+                              .block = {TR_THREADS_copy + makes("wrong block"), 1, 1},
                               .parameters = (void *[]){arguments}};
     tr_cu_module module;
     tr_cu_graph graph;
     tr_cu_node node;
     tr_cu_executable executable;
     cu->ModuleLoadData(&module, "");
-    cu->ModuleGetFunction(&form.function, module, kernel);
+    cu->ModuleGetFunction(&form.function, module, "tare_copy");
     cu->GraphCreate(&graph, 0);
     cu->GraphAddKernelNode(&node, graph, NULL, 0, &form);
     cu->GraphInstantiateWithFlags(&executable, graph, 0);
@@ -51,7 +52,7 @@ static void launch(const tr_cu_api *cu, tr_cu_stream stream, const char *kernel,
 }
 
 int main(int count, char **arguments) {
-    if (count != 4)
+    if (count != 2)
         return 2;
     mistake = arguments[1];
     begin_tests(0, NULL);
@@ -68,7 +69,7 @@ int main(int count, char **arguments) {
     if (makes("another context"))
         cu.CtxCreate(&other, 0, 0);
     upload(&cu, stream);
-    launch(&cu, stream, arguments[2], (unsigned)strtoul(arguments[3], NULL, 10));
+    launch(&cu, stream);
     if (!makes("context left"))
         cu.CtxDestroy(context);
     printf("%d objects\n", (int)standin.count("objects"));

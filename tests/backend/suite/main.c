@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "backend/cpu/kernels.h"
+#include "backend/registry.h"
 #include "base/error.h"
 #include "cases.h"
 #include "mistakes.h"
@@ -52,13 +53,9 @@ typedef struct suite {
 /* ---- Arguments ---- */
 
 static bool choose_backend(suite *s, const char *name) {
-    const tr_backend *backends[] = {tr_cpu_backend(), tr_vulkan_backend()};
-    for (size_t i = 0; i < TR_COUNT(backends); i++) {
-        if (strcmp(backends[i]->name, name) == 0) {
-            s->backend = backends[i];
+    for (size_t i = 0; (s->backend = tr_backend_at(i)); i++)
+        if (strcmp(s->backend->name, name) == 0)
             return true;
-        }
-    }
     return false;
 }
 
@@ -112,8 +109,10 @@ static bool describe_gpu(suite *s, tare_error *err) {
         return TR_FAIL(err, TARE_ERROR_DEVICE, "there is no device %zu", s->device_index);
     uint64_t paths = device.paths & ~s->options.paths_off;
     s->can_import = paths & TARE_PATH_IMPORT;
-    s->arithmetic = (arithmetic){.rounds_to_bytes = paths & TARE_PATH_INTEGER_DOT,
-                                 .rounds_to_halves = paths & TARE_PATH_COOPERATIVE_MATRIX};
+    s->arithmetic = (arithmetic){.rounds_to_bytes = true}; /* on any path, with CUDA and HIP */
+    if (s->backend == tr_vulkan_backend())
+        s->arithmetic = (arithmetic){.rounds_to_bytes = paths & TARE_PATH_INTEGER_DOT,
+                                     .rounds_to_halves = paths & TARE_PATH_COOPERATIVE_MATRIX};
     printf("%s, %s\nsubgroups of %d; paths:", device.description, device.driver,
            (int)device.subgroup_size);
     for (tare_gpu_path path = 1; tare_gpu_path_name(path); path *= 2)

@@ -172,7 +172,7 @@ static inline int free_rig_and_count(void **state) {
     free_rig(state);
     uint64_t objects = standin.count("objects");
     if (objects)
-        print_error("%llu Vulkan objects were left\n", (unsigned long long)objects);
+        print_error("%llu of the driver's objects were left\n", (unsigned long long)objects);
     standin.set("reset");
     return objects > 0;
 }

@@ -16,7 +16,7 @@ emulated_position emulator_position;
 static struct {
     emulated_kernel *kernel;
     const void *arguments;
-    bool reverse;
+    bool reverse, used_mma;
     uint32_t turn;                  /* the fiber that runs; they take turns in order */
     unsigned warp_stop, block_stop; /* of the warp's first lane, and of the block's first warp */
     float offered[WARP_LANES], shuffled[WARP_LANES];
@@ -85,6 +85,7 @@ float emulator_shuffle_xor(float value, uint32_t lanes) {
 
 void emulator_mma(mma_shape shape, mma_fragments *fragments) {
     now.fragments[emulator_position.thread % WARP_LANES] = fragments;
+    now.used_mma = true;
     stop_at(AT_MMA + shape);
 }
 
@@ -126,11 +127,26 @@ __attribute__((constructor)) static void poison_everything(void) {
 
 /* ---- Launches ---- */
 
-void emulator_launch(emulated_kernel *kernel, const uint32_t grid[3], const void *arguments,
+static emulated_kernel *kernels;
+
+void emulator_add(emulated_kernel *kernel) {
+    kernel->next = kernels;
+    kernels = kernel;
+}
+
+emulated_kernel *emulator_find(const char *name) {
+    emulated_kernel *kernel = kernels;
+    while (kernel && strcmp(kernel->name, name) != 0)
+        kernel = kernel->next;
+    return kernel;
+}
+
+bool emulator_launch(emulated_kernel *kernel, const uint32_t grid[3], const void *arguments,
                      bool reverse) {
     now.kernel = kernel;
     now.arguments = arguments;
     now.reverse = reverse;
+    now.used_mma = false;
     fibers_prepare(kernel->threads, run_threads);
     if (!kernel->written_chunks && !(kernel->written_chunks = calloc(chunk_count() + 1, 1)))
         complain("out of memory");
@@ -147,4 +163,5 @@ void emulator_launch(emulated_kernel *kernel, const uint32_t grid[3], const void
             learn_written_chunks(kernel->written_chunks);
         poison_chunks(kernel->written_chunks);
     }
+    return now.used_mma;
 }

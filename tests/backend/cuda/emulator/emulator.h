@@ -2,7 +2,8 @@
  *
  * A warp runs until all its lanes stand at a barrier, and only then does the next one start. So
  * warps are as far apart as a card may let them be, and a missing barrier gives a wrong answer.
- * One library holds the emulator and the kernels of one architecture. It runs one launch at once. */
+ * One library holds the emulator and the kernels of one architecture. It runs one launch at once.
+ */
 #ifndef TESTS_CUDA_EMULATOR_H
 #define TESTS_CUDA_EMULATOR_H
 
@@ -22,7 +23,6 @@ extern "C" {
 
 /* ---- For the stand-in driver ---- */
 
-/* A library exports one as "kernel_NAME" for each of its kernels. */
 typedef struct emulated_kernel {
     const char *name;
     uint32_t threads, argument_bytes;
@@ -30,14 +30,22 @@ typedef struct emulated_kernel {
 
     uint64_t launches;
     bool *written_chunks; /* of all kernels' shared memory */
+    struct emulated_kernel *next;
 } emulated_kernel;
 
-/* `reverse` turns round the order of blocks, warps and lanes. */
-typedef void emulator_launch_fn(emulated_kernel *kernel, const uint32_t grid[3],
+/* Gives NULL for a name that the library lacks. */
+typedef emulated_kernel *emulator_find_fn(const char *name);
+__attribute__((visibility("default"))) emulator_find_fn emulator_find;
+
+/* `reverse` turns round the order of blocks, warps and lanes. Returns whether any warp used
+ * a matrix instruction. */
+typedef bool emulator_launch_fn(emulated_kernel *kernel, const uint32_t grid[3],
                                 const void *arguments, bool reverse);
 __attribute__((visibility("default"))) emulator_launch_fn emulator_launch;
 
 /* ---- For kernels ---- */
+
+void emulator_add(emulated_kernel *kernel);
 
 typedef struct emulated_position {
     uint32_t thread, block[3];

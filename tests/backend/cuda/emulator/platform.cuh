@@ -3,7 +3,7 @@
 
 #include "emulator.h"
 
-#define DEVICE static inline
+#define DEVICE inline
 #define SHARED static
 #define UNROLLED
 #define ROLLED
@@ -12,13 +12,17 @@
     static_assert((threads) % WARP_LANES == 0 && (threads) <= MAX_BLOCK_THREADS);                  \
     static_assert(sizeof(Arguments) <= MAX_ARGUMENT_BYTES);                                        \
     static void body_of_##name(const Arguments &a);                                                \
-    __attribute__((visibility("default"))) emulated_kernel kernel_##name = {                       \
-        #name,                                                                                     \
-        threads,                                                                                   \
-        sizeof(Arguments),                                                                         \
-        [](const void *given) { body_of_##name(*static_cast<const Arguments *>(given)); },         \
-        0,                                                                                         \
-        nullptr};                                                                                  \
+    __attribute__((constructor)) static void add_##name() {                                        \
+        static emulated_kernel kernel = {                                                          \
+            #name,                                                                                 \
+            threads,                                                                               \
+            sizeof(Arguments),                                                                     \
+            [](const void *given) { body_of_##name(*static_cast<const Arguments *>(given)); },     \
+            0,                                                                                     \
+            nullptr,                                                                               \
+            nullptr};                                                                              \
+        emulator_add(&kernel);                                                                     \
+    }                                                                                              \
     static void body_of_##name(const Arguments &a)
 
 DEVICE uint thread_index() {

@@ -34,6 +34,15 @@ SAME_SIZE(CUdeviceptr, unsigned long long);
 SHARED_FORMS(SAME_FORM)
 CUDA_FORMS(SAME_FORM)
 
+#define IS_ASKED_AT(version, name, first, last)                                                    \
+    _Static_assert((first) <= (version) && (version) <= (last), #name);
+#define AT_API_VERSION(name, hip_name, first, last, ...)                                           \
+    IS_ASKED_AT(TR_CUDA_API_VERSION, name, first, last)
+#define AT_CONTEXT_VERSION(name, hip_name, first, last, ...)                                       \
+    IS_ASKED_AT(TR_CUDA_CONTEXT_VERSION, name, first, last)
+SHARED_FORMS(AT_API_VERSION)
+CUDA_FORMS(AT_CONTEXT_VERSION)
+
 #define SAME_MEMBER(ours, theirs) SAME_PLACE(tr_cu_kernel_node, ours, tr_cu_node_form, theirs)
 SAME_SIZE(tr_cu_kernel_node, tr_cu_node_form);
 SAME_MEMBER(function, func);
@@ -54,8 +63,6 @@ SAME_NUMBER(TR_CU_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY);
 SAME_NUMBER(TR_CU_NO_DEVICE, CUDA_ERROR_NO_DEVICE);
 SAME_NUMBER(TR_CU_INVALID_IMAGE, CUDA_ERROR_INVALID_IMAGE);
 SAME_NUMBER(TR_CU_NO_BINARY, CUDA_ERROR_NO_BINARY_FOR_GPU);
-SAME_NUMBER(TR_CU_FIRST_FATAL, CUDA_ERROR_ILLEGAL_ADDRESS);
-SAME_NUMBER(TR_CU_LAST_FATAL, CUDA_ERROR_LAUNCH_FAILED);
 SAME_NUMBER(TR_CU_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING);
 SAME_NUMBER(TR_CU_EVENT_NO_TIMING, CU_EVENT_DISABLE_TIMING);
 SAME_NUMBER(TR_CU_HOST_MAPPED, CU_MEMHOSTALLOC_DEVICEMAP);

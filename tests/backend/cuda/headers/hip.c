@@ -46,8 +46,6 @@ SAME_NUMBER(TR_CU_OUT_OF_MEMORY, hipErrorOutOfMemory);
 SAME_NUMBER(TR_CU_NO_DEVICE, hipErrorNoDevice);
 SAME_NUMBER(TR_CU_INVALID_IMAGE, hipErrorInvalidImage);
 SAME_NUMBER(TR_CU_NO_BINARY, hipErrorNoBinaryForGpu);
-SAME_NUMBER(TR_CU_FIRST_FATAL, hipErrorIllegalAddress);
-SAME_NUMBER(TR_CU_LAST_FATAL, hipErrorLaunchFailure);
 SAME_NUMBER(TR_CU_STREAM_NON_BLOCKING, hipStreamNonBlocking);
 SAME_NUMBER(TR_CU_EVENT_NO_TIMING, hipEventDisableTiming);
 SAME_NUMBER(TR_CU_HOST_MAPPED, hipHostMallocMapped);

@@ -7,10 +7,10 @@
 #define NOT_INITIALIZED 3
 
 typedef enum role {
-    ASKS,      /* about the machine, which it can do after a fault */
-    WORKS,     /* in a context */
-    WAITS,     /* and is done waiting even if it fails */
-    RELEASES,  /* and does so even after a fault, which it reports */
+    ASKS,     /* about the machine, which it can do after a fault */
+    WORKS,    /* in a context */
+    WAITS,    /* and is done waiting even if it fails */
+    RELEASES, /* and does so even after a fault, which it reports */
     NEVER_FAILS
 } role;
 

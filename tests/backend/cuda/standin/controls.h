@@ -1,6 +1,6 @@
-/* A stand-in for CUDA's driver, HIP's runtime and NVML, which tests give tare as its `library_path`.
- * It runs the real kernels on the emulator. A call that breaks a rule of the real libraries prints
- * "stand-in: ..." and aborts. It cannot register host memory.
+/* A stand-in for CUDA's driver, HIP's runtime and NVML, which tests give tare as its
+ * `library_path`. It runs the real kernels on the emulator. A call that breaks a rule of the real
+ * libraries prints "stand-in: ..." and aborts. It cannot register host memory.
  *
  * It takes every liberty that a card may: work runs only when something waits for it, and new
  * memory is full of NaN.
@@ -16,7 +16,7 @@
  *   memory=B         of each; B may end in K, M or G; 8G by default
  *   no_binary        no image suits the card
  *   no_nvml          NVML does not start
- *   kernels=N        emulates the kernels of capability N, whatever the card
+ *   neighbour        NVML lists another process
  *
  * Faults. N counts from when it is set. Calls that only give something back are not counted.
  *   fail=N           the Nth call runs out of memory,

@@ -24,30 +24,28 @@ typedef struct graph {
 
 /* ---- Modules ---- */
 
-static void *symbol_in(void *library, const char *prefix, const char *name) {
-    char symbol[256];
-    snprintf(symbol, sizeof symbol, "%s%s", prefix, name);
-    return dlsym(library, symbol);
+/* An image is machine code, so its kernels are taken from the emulator's libraries. Only the tiled
+ * products differ between architectures, and AMD's are those that have no matrix instructions. */
+static emulated_kernel *find_kernel(int arch, const char *name, emulator_launch_fn **launch) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/libemulated_%d.so", EMULATOR_FOLDER, arch);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        complain("%s", dlerror());
+    void *symbols[] = {dlsym(library, "emulator_find"), dlsym(library, "emulator_launch")};
+    emulator_find_fn *find;
+    memcpy(&find, &symbols[0], sizeof find);
+    memcpy(launch, &symbols[1], sizeof *launch);
+    emulated_kernel *kernel = find(name);
+    return kernel || arch == 800 ? kernel : find_kernel(800, name, launch);
 }
 
-/* The image is machine code, so the same source is taken from the emulator's library. */
 tr_cu_result do_ModuleLoadData(tr_cu_module *module, const void *image) {
     if (!image)
         complain("there is no image");
     if (settings.no_binary || (!state.is_hip && capability() < 75))
         return TR_CU_NO_BINARY;
-    uint64_t card = settings.kernels ? settings.kernels : state.is_hip ? 0 : capability();
-    char path[4096];
-    snprintf(path, sizeof path, "%s/libemulated_%d.so", EMULATOR_FOLDER,
-             card >= 80   ? 800
-             : card >= 75 ? 750
-                          : 0);
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!library)
-        complain("%s", dlerror());
-    object *loaded = object_add(KIND_modules);
-    loaded->library = library;
-    *module = (tr_cu_module)loaded->handle;
+    *module = (tr_cu_module)object_add(KIND_modules)->handle;
     return TR_CU_SUCCESS;
 }
 
@@ -58,7 +56,8 @@ tr_cu_result do_ModuleUnload(tr_cu_module module) {
 
 tr_cu_result do_ModuleGetFunction(tr_cu_function *function, tr_cu_module module, const char *name) {
     const object *loaded = object_use(KIND_modules, module);
-    emulated_kernel *kernel = symbol_in(loaded->library, "kernel_", name);
+    emulator_launch_fn *launch;
+    emulated_kernel *kernel = find_kernel(capability() < 80 ? 750 : 800, name, &launch);
     if (!kernel)
         return NOT_FOUND;
     object *found = objects;
@@ -67,7 +66,7 @@ tr_cu_result do_ModuleGetFunction(tr_cu_function *function, tr_cu_module module,
     if (!found) {
         found = object_add(KIND_functions);
         found->owner = loaded->handle;
-        found->library = loaded->library;
+        found->launch = launch;
         found->kernel = kernel;
     }
     *function = (tr_cu_function)found->handle;
@@ -189,11 +188,10 @@ static void run_node(graph *g, node *n) {
     for (size_t i = n->after_count; !settings.drop_edges && i-- > 0;)
         run_node(g, &g->nodes[n->after[i]]);
     const object *function = object_use(KIND_functions, (void *)n->function);
-    void *symbol = symbol_in(function->library, "emulator_", "launch");
-    emulator_launch_fn *launch;
-    memcpy(&launch, &symbol, sizeof launch);
-    if (!settings.hollow)
-        launch(function->kernel, n->grid, n->arguments, settings.reverse);
+    if (settings.hollow)
+        return;
+    if (function->launch(function->kernel, n->grid, n->arguments, settings.reverse) && state.is_hip)
+        complain("%s has NVIDIA's matrix instructions", function->kernel->name);
 }
 
 void graph_run(graph *g) {

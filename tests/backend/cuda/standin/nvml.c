@@ -1,5 +1,4 @@
-/* NVML, with the types and results of nvml.h. This library has NVML's soname, so once it is loaded
- * as the driver, the system's loader takes it for that too. */
+/* NVML, with the types and results of nvml.h. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -75,13 +74,14 @@ int nvmlDeviceGetMemoryInfo(void *device, nvml_memory *memory) {
     return NVML_SUCCESS;
 }
 
-/* A process is listed while it has a context. Another always comes first, and holds one byte. */
+/* A process is listed while it has a context. */
 int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count,
                                             nvml_process *processes) {
-    const nvml_process listed[] = {{(unsigned)getppid(), 1, ~0u, ~0u},
-                                   {(unsigned)getpid(), bytes_on(device), ~0u, ~0u}};
+    const nvml_process both[] = {{(unsigned)getppid(), 1, ~0u, ~0u},
+                                 {(unsigned)getpid(), bytes_on(device), ~0u, ~0u}};
+    const nvml_process *listed = settings.neighbour ? both : both + 1;
     unsigned room = *count;
-    *count = listed[1].used_bytes ? 2 : 1;
+    *count = (settings.neighbour != 0) + (both[1].used_bytes != 0);
     if (room < *count)
         return NVML_INSUFFICIENT_SIZE;
     memcpy(processes, listed, *count * sizeof listed[0]);

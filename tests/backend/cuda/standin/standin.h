@@ -25,14 +25,12 @@ TR_HIP_ONLY_FUNCTIONS(DECLARE)
 
 /* clang-format off */
 #define SETTINGS(X)                                                                                \
-    X(version) X(capability) X(devices) X(no_device) X(memory) X(no_binary) X(no_nvml) X(kernels)  \
+    X(version) X(capability) X(devices) X(no_device) X(memory) X(no_binary) X(no_nvml) X(neighbour)  \
     X(fail) X(sticky) X(lose) X(reverse) X(early) X(drop_events) X(drop_edges) X(hollow)
 /* clang-format on */
 
 #define AS_FIELD(name) uint64_t name;
-extern struct settings {
-    SETTINGS(AS_FIELD)
-} settings;
+extern struct settings { SETTINGS(AS_FIELD) } settings;
 
 #define AS_CALL(name, hip_name, parameters) CALL_##name,
 typedef enum call {
@@ -78,10 +76,10 @@ typedef struct object {
     int device;
     void (*release)(struct object *self);
 
-    uint8_t *start; /* of memory */
-    uint64_t bytes; /* of memory, or that a context takes */
-    void *library;  /* of a module or function */
-    emulated_kernel *kernel;
+    uint8_t *start;          /* of memory */
+    uint64_t bytes;          /* of memory, or that a context takes */
+    emulated_kernel *kernel; /* of a function */
+    emulator_launch_fn *launch;
     struct graph *graph;
     struct work *first;    /* of a stream's queue */
     handle stream;         /* where an event was recorded */

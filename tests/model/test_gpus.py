@@ -1,5 +1,6 @@
-"""On Vulkan, in every placement, models agree with transformers as closely as on the CPU."""
+"""On each GPU, in every placement, models agree with transformers as closely as on the CPU."""
 
+import os
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -31,40 +32,55 @@ PLACEMENTS = {
 DENSE_PLACEMENTS = [name for name in PLACEMENTS if "experts" not in name]
 
 
+GPUS = ("debian", "conda", "cuda", "hip")  # two of lavapipe, and the emulator
+
+
 def sampled(names, cases, quick):
-    """Runs each case on both drivers. Outside the full run, only the quick ones, on Debian's."""
+    """Runs each case on each GPU. Outside the full run, only the quick ones, on two of them."""
     assert set(quick) <= set(cases)
     full = pytest.mark.full
     marked = [
-        pytest.param(driver, *case, marks=[] if driver == "debian" and case in quick else full)
-        for driver in ("debian", "conda")
+        pytest.param(gpu, *case, marks=[] if gpu in ("debian", "cuda") and case in quick else full)
+        for gpu in GPUS
         for case in cases
+        if gpu in GPUS[:2] or "imported" not in case
     ]
-    return pytest.mark.parametrize(("driver", *names), marked, indirect=["driver"])
+    return pytest.mark.parametrize(("gpu", *names), marked, indirect=["gpu"])
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request, build_dir, cuda_standin):
+    """A device, its driver and their environment.
+
+    The stand-ins reorder all that a GPU may, so a missing barrier gives a wrong answer."""
+    if request.param in ("cuda", "hip"):
+        environment = os.environ | {"TARE_CUDA_STANDIN": "reverse"}
+        return f"{request.param.upper()}0", cuda_standin(request.param), environment
+    driver = request.getfixturevalue("driver_named")(request.param)
+    environment = driver.environment() | {"TARE_STANDIN": "reverse late poison"}
+    return "Vulkan0", build_dir / "tests" / "libstandin.so", environment
 
 
 @pytest.fixture
-def on_gpu(build_dir, driver):
-    """Loads a model, and makes sure that the GPU has the work that it was given.
-
-    The stand-in loader reorders all that a GPU may, so a missing barrier gives a wrong answer."""
+def on_gpu(build_dir, gpu):
+    """Loads a model, and makes sure that the GPU has the work that it was given."""
+    device, library, environment = gpu
 
     @contextmanager
     def load(path, imports=False, paths_off=0, **options):
-        environment = driver.environment() | {"TARE_STANDIN": "reverse late poison"}
         with load_apart(
             build_dir / "lib" / "libtare.so",
             environment,
             path,
-            device="Vulkan0",
-            vulkan_library=build_dir / "tests" / "libstandin.so",
+            device=device,
+            driver_library=library,
             paths_off=paths_off | (0 if imports else GpuPath.IMPORT),
             context_tokens=1024,
             **options,
         ) as model:
             placement = model.placement()
-            assert (placement["device"], placement["note"]) == ("Vulkan0", "")
-            assert placement["imports_weights"] == imports
+            assert (placement["device"], placement["note"]) == (device, "")
+            assert placement["imports_weights"] == (imports and device == "Vulkan0")
             assert placement["streams_weights"] == options.get("stream_weights", False)
             for name in options.keys() & {"gpu_layers", "cpu_expert_layers"}:
                 assert placement[name] == options[name]
