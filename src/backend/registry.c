@@ -106,6 +106,13 @@ static int64_t worker_of(const tr_registration *entry) {
     return entry->is_isolated && entry->driver ? tr_worker_process_id(entry->driver) : 0;
 }
 
+/* Unlocks an entry whose driver may have been asked something. No worker stays without a device. */
+static void rest_and_unlock(tr_registration *entry) {
+    if (entry->is_isolated && entry->driver)
+        tr_worker_rest(entry->driver);
+    tr_mutex_unlock(&entry->lock);
+}
+
 static void close_driver(tr_registration *entry) {
     if (entry->driver)
         entry->backend->close_driver(entry->driver);
@@ -145,7 +152,7 @@ bool tr_registry_load(tr_registry *registry, const char *name, const char *libra
     tr_mutex_lock(&entry->lock);
     bool ok =
         library ? open_named(registry, entry, library, err) : open_driver(registry, entry, err);
-    tr_mutex_unlock(&entry->lock);
+    rest_and_unlock(entry);
     return ok;
 }
 
@@ -187,7 +194,7 @@ bool tr_registry_list(tr_registry *registry, size_t index, tare_device *out) {
         tr_mutex_lock(&entry->lock);
         for (size_t at = 0; !found && describe(registry, entry, at, out); at++)
             found = index-- == 0;
-        tr_mutex_unlock(&entry->lock);
+        rest_and_unlock(entry);
     }
     return found;
 }
@@ -197,7 +204,7 @@ tare_device tr_registry_describe(tr_registry *registry, const tr_device *gpu) {
     tare_device description;
     tr_mutex_lock(&entry->lock);
     describe(registry, entry, gpu->index, &description);
-    tr_mutex_unlock(&entry->lock);
+    rest_and_unlock(entry);
     return description;
 }
 
@@ -346,9 +353,14 @@ tr_device *tr_registry_acquire_gpu(tr_registry *registry, const char *name, tare
             continue;
         tr_mutex_lock(&entry->lock);
         device = acquire_from(registry, entry, name, err);
-        tr_mutex_unlock(&entry->lock);
+        rest_and_unlock(entry);
     }
     return device;
+}
+
+bool tr_device_check(const tr_device *device, tare_error *err) {
+    return !atomic_load(&device->is_lost) ||
+           TR_FAIL(err, TARE_ERROR_DEVICE, "the device was lost; the next call opens it again");
 }
 
 void tr_registry_release(tr_registry *registry, tr_device *device) {

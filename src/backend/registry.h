@@ -65,6 +65,9 @@ tr_device *tr_registry_acquire_cpu(tr_registry *registry, tare_error *err);
 /* `name` is a device's or a back end's; NULL takes the best real GPU. Never gives a lost one. */
 tr_device *tr_registry_acquire_gpu(tr_registry *registry, const char *name, tare_error *err);
 
+/* Fails if it is lost. For after those calls of a back end that cannot say so. */
+bool tr_device_check(const tr_device *device, tare_error *err);
+
 /* Accepts NULL. */
 void tr_registry_release(tr_registry *registry, tr_device *device);
 

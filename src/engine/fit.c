@@ -191,7 +191,7 @@ bool tr_placement_choose(tare_model *model, bool copy_weights, tare_error *err) 
         return try_choice(&on_cpu);
 
     tr_device *gpu = tr_registry_acquire_gpu(registry, options->device, err);
-    if (gpu ? !fit_to_gpu(&on_gpu, gpu) : options->device != NULL)
+    if (gpu ? !fit_to_gpu(&on_gpu, gpu) || !tr_device_check(gpu, err) : options->device != NULL)
         return false;
     if (on_gpu.chosen.gpu_layers || on_gpu.chosen.encoder_on_gpu)
         return true;

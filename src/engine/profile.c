@@ -46,6 +46,7 @@ tare_status tare_model_measure_limits(tare_model *model, tare_limits *limits, ta
         full = (tare_limits)TARE_LIMITS_INIT;
         if (!model->plan.gpu_layers)
             cpu->backend->measure_limits(cpu->device, cpu->loaded, &model->object.cancelled, &full);
+        ok = model->plan.gpu_layers || tr_device_check(cpu->device, &call.err);
         tr_struct_write(limits, &full);
     }
     return tr_call_end(&call, ok && tr_not_cancelled(&model->object.cancelled, &call.err), err);

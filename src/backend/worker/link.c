@@ -7,8 +7,9 @@
 #include "base/system.h"
 
 #define WORKER_NAME "tare-worker"
-#define GREETING_NS ((uint64_t)20 * 1000000000)
-#define POLL_MS 2
+#define PATIENCE_NS ((uint64_t)20 * 1000000000) /* for a greeting, or to close something */
+#define POLL_MS 2                               /* while there may be a cancel to pass on */
+#define IDLE_POLL_MS 100
 
 /* ---- The ledger ---- */
 
@@ -43,25 +44,43 @@ bool tr_link_is_forked(const tr_link *link) {
     return link->host_id != tr_process_id();
 }
 
-static bool converse(intptr_t channel, tr_exchange *e) {
+/* False if the worker has ended, or if it is silent for too long and `has_deadline`. */
+static bool await(const tr_link *link, intptr_t channel, const tr_exchange *e, bool has_deadline) {
+    uint64_t deadline_ns = has_deadline ? tr_clock_ns() + PATIENCE_NS : UINT64_MAX;
+    for (bool is_late = false;; is_late = tr_clock_ns() > deadline_ns) {
+        tr_news news =
+            tr_process_wait(&link->worker, channel, e->while_waiting ? POLL_MS : IDLE_POLL_MS);
+        if (news != TR_NEWS_NONE || is_late)
+            return news == TR_NEWS_ON_CHANNEL;
+        if (e->while_waiting)
+            e->while_waiting(e->context);
+    }
+}
+
+static bool converse(const tr_link *link, intptr_t channel, tr_exchange *e) {
     bool ok = tr_channel_send(channel, &e->request, sizeof e->request,
                               e->handle ? *e->handle : TR_NO_HANDLE);
     for (size_t i = 0; ok && i < e->file_count; i++)
         ok = tr_channel_send(channel, "", 1, e->files[i].handle);
     if (ok && e->last_handle)
         ok = tr_channel_send(channel, "", 1, *e->last_handle);
-    while (ok && e->while_waiting && !tr_channel_wait(channel, POLL_MS))
-        e->while_waiting(e->context);
-    return ok && tr_channel_receive(channel, &e->reply, sizeof e->reply, NULL);
+    if (ok && await(link, channel, e, e->is_closing) &&
+        tr_channel_receive(channel, &e->reply, sizeof e->reply, NULL))
+        return true;
+
+    /* It may only be stuck, or the channel out of step. Either way nothing more can be asked. */
+    tr_channel_end(channel);
+    tr_process_kill(&link->worker);
+    return false;
 }
 
 bool tr_link_ask(tr_link *link, tr_exchange *e, tare_error *err) {
     bool answered = false;
     if (!tr_link_is_forked(link) && e->channel) {
-        answered = converse(*e->channel, e);
+        answered = converse(link, *e->channel, e);
     } else if (!tr_link_is_forked(link)) {
         tr_mutex_lock(&link->lock);
-        answered = converse(link->channel, e);
+        answered = converse(link, link->channel, e);
         tr_mutex_unlock(&link->lock);
     }
     if (!answered) {
@@ -78,27 +97,29 @@ bool tr_link_ask(tr_link *link, tr_exchange *e, tare_error *err) {
 
 /* ---- Starting and ending ---- */
 
-static bool greet(const tr_link *link, const char *name, tare_error *err) {
+static bool check_greeting(const tr_link *link, const char *name, tare_error *err) {
     tr_greeting ours = tr_greeting_make(), theirs;
-    uint64_t deadline_ns = tr_clock_ns() + GREETING_NS;
-    bool ok = tr_channel_send(link->channel, &ours, sizeof ours, TR_NO_HANDLE);
-    while (ok && !tr_channel_wait(link->channel, 100))
-        ok = tr_clock_ns() < deadline_ns;
-    if (!ok || !tr_channel_receive(link->channel, &theirs, sizeof theirs, NULL))
+    if (!await(link, link->channel, &(tr_exchange){0}, true) ||
+        !tr_channel_peek(link->channel, &theirs, sizeof theirs) ||
+        !tr_channel_receive(link->channel, &theirs, sizeof theirs, NULL))
         return TR_FAIL(err, TARE_ERROR_SYSTEM, "%s did not answer as tare's worker does", name);
     return memcmp(ours.build, theirs.build, sizeof ours.build) == 0 ||
            TR_FAIL(err, TARE_ERROR_SYSTEM, "%s is of %.64s, and this is %s; install them together",
                    name, theirs.build, ours.build);
 }
 
+/* The greeting goes first, as it is how the worker knows that it is one. */
 static bool start(tr_link *link, const char *path, tare_error *err) {
+    tr_greeting ours = tr_greeting_make();
     intptr_t ends[2];
     if (!tr_channel_open(ends, err))
         return false;
     link->channel = ends[0];
-    bool ok = tr_process_start(path, WORKER_NAME, ends[1], &link->worker_id, err);
+    bool ok = (tr_channel_send(link->channel, &ours, sizeof ours, TR_NO_HANDLE) ||
+               TR_FAIL(err, TARE_ERROR_SYSTEM, "cannot write to a worker's channel")) &&
+              tr_process_start(&link->worker, path, WORKER_NAME, ends[1], err);
     tr_close_handle(&ends[1]);
-    return ok && greet(link, path ? path : WORKER_NAME, err);
+    return ok && check_greeting(link, path ? path : WORKER_NAME, err);
 }
 
 tr_link *tr_link_open(tr_account *account, const char *worker_path, const char *backend,
@@ -110,7 +131,7 @@ tr_link *tr_link_open(tr_account *account, const char *worker_path, const char *
     link->memory = memory;
     link->process.account = link->driver.account = account;
     link->host_id = tr_process_id();
-    link->channel = TR_NO_HANDLE;
+    link->channel = link->worker.watch = TR_NO_HANDLE;
     tr_mutex_init(&link->lock);
 
     const tare_bytes process[TARE_PURPOSE_COUNT] = {[TARE_FOR_STACKS] = {TR_WORKER_BYTES, 0, 0}};
@@ -126,11 +147,12 @@ tr_link *tr_link_open(tr_account *account, const char *worker_path, const char *
 }
 
 void tr_link_close(tr_link *link) {
-    if (link->worker_id && !tr_link_is_forked(link)) {
+    if (link->worker.id && !tr_link_is_forked(link)) {
         tr_channel_end(link->channel);
-        tr_process_reap(link->worker_id);
+        tr_process_reap(&link->worker);
     }
     tr_close_handle(&link->channel);
+    tr_close_handle(&link->worker.watch);
     tr_mirror_clear(&link->driver);
     tr_mirror_clear(&link->process);
     tr_region_close(&link->memory);

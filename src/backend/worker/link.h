@@ -4,7 +4,7 @@
 
 #include "backend/worker/protocol.h"
 
-/* What the ledger charges for the process itself: its stacks, the C library's data and its records.
+/* What the ledger charges for the process itself: its own stacks, and the C library's data.
  * A GPU's driver takes more, which is the driver's own share. */
 #define TR_WORKER_BYTES (2 * TR_MIB)
 
@@ -22,7 +22,7 @@ typedef struct tr_link {
     tr_region memory;
     tr_mirror process, driver;
     uint64_t host_id;
-    int64_t worker_id;
+    tr_process worker; /* its id is 0 until it has started */
     size_t devices;
     atomic_bool is_spoilt; /* it has died or lost a device, so it gets no new one */
     tr_mutex lock;         /* for a request and its reply */
@@ -43,12 +43,12 @@ typedef struct tr_exchange {
     const tr_file *files;    /* these follow it, */
     size_t file_count;
     const intptr_t *last_handle; /* and this follows them */
+    bool is_closing;             /* so a worker that does not answer is killed */
     void (*while_waiting)(void *context);
     void *context;
 } tr_exchange;
 
-/* Fails if the worker has gone, which also sets the reply's `is_lost`, or with the worker's error.
- */
+/* Fails with the worker's error, or if it has gone, which also sets the reply's `is_lost`. */
 bool tr_link_ask(tr_link *link, tr_exchange *exchange, tare_error *err);
 
 #endif

@@ -7,9 +7,10 @@
 
 tr_greeting tr_greeting_make(void) {
     tr_greeting greeting = {.process_id = (int64_t)tr_process_id()};
-    snprintf(greeting.build, sizeof greeting.build, "tare %s (%u.%u.%u.%u.%u)", TARE_VERSION,
-             (unsigned)sizeof(tr_request), (unsigned)sizeof(tr_reply), (unsigned)sizeof(tr_op),
-             (unsigned)TR_OP_KIND_COUNT, (unsigned)TR_ASK_COUNT);
+    snprintf(greeting.build, sizeof greeting.build, TR_GREETING_START "%s (%u.%u.%u.%u.%u.%u.%u)",
+             TARE_VERSION, (unsigned)sizeof(tr_request), (unsigned)sizeof(tr_reply),
+             (unsigned)sizeof(tr_op), (unsigned)sizeof(tr_value_info),
+             (unsigned)sizeof(tr_weight_info), (unsigned)TR_OP_KIND_COUNT, (unsigned)TR_ASK_COUNT);
     return greeting;
 }
 

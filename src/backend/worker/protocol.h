@@ -16,7 +16,12 @@ typedef struct tr_greeting {
     int64_t process_id;
 } tr_greeting;
 
+#define TR_GREETING_START "tare "
+
 tr_greeting tr_greeting_make(void);
+
+/* The worker's record of a device, a program or a cache fits in this, and so in one page. */
+#define TR_WORKER_RECORD_BYTES (4 * TR_KIB)
 
 typedef enum tr_request_kind {
     TR_ASK_DRIVER,

@@ -24,6 +24,12 @@ void *tr_proxy_open(size_t size, size_t offset, tr_account *account, tare_purpos
     return memory.start;
 }
 
+uint64_t tr_proxy_cost(const tr_account *account, size_t size) {
+    tr_account system;
+    tr_account_init_root(&system, NULL);
+    return tr_region_cost(account, size) + tr_region_cost(&system, TR_WORKER_RECORD_BYTES);
+}
+
 bool tr_proxy_ask(tr_device *device, tr_proxy *object, tr_exchange *e, tare_error *err) {
     tr_device_proxy *d = (tr_device_proxy *)device;
     e->request.device = d->proxy.remote;
@@ -41,7 +47,8 @@ bool tr_proxy_ask(tr_device *device, tr_proxy *object, tr_exchange *e, tare_erro
 
 void tr_proxy_close(tr_device *device, tr_proxy *object, tr_request_kind kind) {
     if (object->remote)
-        tr_proxy_ask(device, object, &(tr_exchange){.request.kind = kind}, &(tare_error){0});
+        tr_proxy_ask(device, object, &(tr_exchange){.request.kind = kind, .is_closing = true},
+                     &(tare_error){0});
     tr_mirror_clear(&object->mirror);
     tr_region_close(&object->memory);
 }
@@ -60,8 +67,7 @@ static void let_go(driver *d, tr_link *link) {
 static bool ensure_worker(driver *d, tare_error *err) {
     if (d->link && !atomic_load(&d->link->is_spoilt))
         return true;
-    if (d->link)
-        let_go(d, d->link);
+    tr_worker_rest((tr_driver *)d);
     d->link = tr_link_open(d->memory.account, d->worker_path, d->table->name, d->library, err);
     return d->link != NULL;
 }
@@ -88,7 +94,13 @@ tr_driver *tr_worker_open_driver(const tr_backend *table, tr_account *account, c
 
 int64_t tr_worker_process_id(const tr_driver *handle) {
     const driver *d = (const driver *)handle;
-    return d->link ? d->link->worker_id : 0;
+    return d->link && d->link->devices ? d->link->worker.id : 0;
+}
+
+void tr_worker_rest(tr_driver *handle) {
+    driver *d = (driver *)handle;
+    if (d->link)
+        let_go(d, d->link);
 }
 
 /* A worker that has died unnoticed costs one try. */

@@ -24,6 +24,9 @@ typedef struct tr_device_proxy {
 void *tr_proxy_open(size_t size, size_t offset, tr_account *account, tare_purpose purpose,
                     tare_error *err);
 
+/* What such a stand-in and the worker's record of it will charge. */
+uint64_t tr_proxy_cost(const tr_account *account, size_t size);
+
 /* Asks about an object on a device, and updates the ledger. With no `object`, only asks. */
 bool tr_proxy_ask(tr_device *device, tr_proxy *object, tr_exchange *exchange, tare_error *err);
 

@@ -18,7 +18,7 @@ static tare_bytes measure_cache(const tr_device *device, const tr_account *accou
     } else if (tr_proxy_ask((tr_device *)device, NULL, &e, &(tare_error){0})) {
         bytes = e.reply.bytes;
     }
-    bytes.private_bytes += tr_region_cost(account, sizeof(cache));
+    bytes.private_bytes += tr_proxy_cost(account, sizeof(cache));
     return bytes;
 }
 
@@ -44,8 +44,8 @@ static bool cache_resize(tr_device *device, tr_handle handle, size_t slots, tare
     tr_exchange e = {.request = {TR_ASK_CACHE_RESIZE, .numbers = {slots}}};
     bool shrinks = pages < c->pages;
     if (!tr_proxy_ask(device, &c->proxy, &e, shrinks ? &(tare_error){0} : err) && !shrinks) {
-        e.request.numbers[0] =
-            c->pages * TR_PAGE_SLOTS; /* it may have grown past the host's limit */
+        /* It may have grown, and passed the host's limit. */
+        e.request.numbers[0] = c->pages * TR_PAGE_SLOTS;
         tr_proxy_ask(device, &c->proxy, &e, &(tare_error){0});
         return false;
     }

@@ -8,15 +8,17 @@
 typedef struct loaded {
     tr_proxy proxy;
     tr_parcel parcel;
-    tr_mirror parcel_charge;
+    tr_mirror own_charge;
     intptr_t channel;
     tr_inputs_written inputs;
     tr_signals *signals; /* the engine's; the worker has those in the parcel */
 } loaded;
 
-static uint64_t parcel_cost(const tr_program *program) {
-    return tr_round_up(tr_parcel_lay_out(program, tr_windows_lay_out(program, NULL), NULL).bytes,
-                       SYSTEM_PAGE_BYTES);
+/* Its parcel, and the worker's thread and table of files for it. */
+static uint64_t program_cost(const tr_program *program) {
+    size_t parcel_bytes = tr_parcel_lay_out(program, tr_windows_lay_out(program, NULL), NULL).bytes;
+    return tr_round_up(parcel_bytes, SYSTEM_PAGE_BYTES) + TR_THREAD_STACK_BYTES +
+           tr_round_up(tr_program_files(program) * sizeof(tr_file), SYSTEM_PAGE_BYTES);
 }
 
 static void copy_table(void *to, const void *from, size_t count, size_t size) {
@@ -75,9 +77,9 @@ static tr_footprint measure(const tr_device *device, const tr_account *account,
     }
     footprint.stacks.private_bytes += TR_WORKER_BYTES + tr_region_cost(account, sizeof(tr_link)) +
                                       tr_region_cost(account, TR_PROXY_DRIVER_BYTES) +
-                                      tr_region_cost(account, sizeof(tr_device_proxy));
+                                      tr_proxy_cost(account, sizeof(tr_device_proxy));
     footprint.scratch.private_bytes +=
-        tr_region_cost(account, sizeof(loaded)) + parcel_cost(job->program);
+        tr_proxy_cost(account, sizeof(loaded)) + program_cost(job->program);
     return footprint;
 }
 
@@ -85,7 +87,7 @@ static void unload(tr_device *device, tr_handle handle) {
     loaded *l = tr_handle_address(handle);
     if (l->parcel.head)
         tr_shared_unmap(l->parcel.head, l->parcel.bytes);
-    tr_mirror_clear(&l->parcel_charge);
+    tr_mirror_clear(&l->own_charge);
     tr_close_handle(&l->channel);
     tr_proxy_close(device, &l->proxy, TR_ASK_UNLOAD);
 }
@@ -95,14 +97,14 @@ static tr_handle load(tr_device *device, tr_account *account, const tr_job *job,
     loaded *l = tr_proxy_open(sizeof *l, 0, account, TARE_FOR_SCRATCH, err);
     if (!l)
         return 0;
-    l->parcel_charge.account = account;
+    l->own_charge.account = account;
     l->inputs = tr_inputs_of(job->program);
     l->signals = signals;
     const tare_bytes charge[TARE_PURPOSE_COUNT] = {
-        [TARE_FOR_SCRATCH] = {parcel_cost(job->program), 0, 0}};
+        [TARE_FOR_SCRATCH] = {program_cost(job->program), 0, 0}};
     intptr_t ends[2] = {TR_NO_HANDLE, TR_NO_HANDLE};
     tr_exchange e = {.request.kind = TR_ASK_LOAD, .last_handle = &ends[1]};
-    bool ok = tr_mirror_update(&l->parcel_charge, charge, err) && tr_channel_open(ends, err) &&
+    bool ok = tr_mirror_update(&l->own_charge, charge, err) && tr_channel_open(ends, err) &&
               send_job(device, &l->proxy, job, &e, &l->parcel, err);
     l->channel = ends[0];
     tr_close_handle(&ends[1]);

@@ -16,6 +16,7 @@ typedef struct object {
     tr_device_options options; /* a device's */
 
     /* A program's. */
+    struct server *server;
     tr_arena arena;
     tr_parcel parcel;
     tr_job job;
@@ -26,8 +27,13 @@ typedef struct object {
     tr_thread thread;
 } object;
 
+_Static_assert(sizeof(object) <= TR_WORKER_RECORD_BYTES, "the plan allows this much for one");
+
+/* It lasts as long as the process, as its threads may. */
 typedef struct server {
-    intptr_t channel;
+    int64_t host_id;
+    tr_thread watcher;
+    atomic_uint errands; /* the host orders them across threads; counting them says so to C */
     tr_account own, driver_account;
     const tr_backend *backend;
     tr_driver *driver;
@@ -35,7 +41,7 @@ typedef struct server {
 
 /* One request. */
 typedef struct errand {
-    server *server; /* NULL on a program's own thread */
+    server *server;
     tr_request request;
     intptr_t passed;
     object *device, *subject;
@@ -49,16 +55,17 @@ static const tr_backend *backend_of(const errand *e) {
     return e->device->device->backend;
 }
 
-static object *new_object(errand *e) {
+static object *new_object(errand *e, tare_purpose purpose) {
     tr_region memory;
-    if (!tr_region_open(&memory, &e->server->own, TARE_FOR_STRUCTURE, sizeof(object),
-                        sizeof(object), &e->err))
+    if (!tr_region_open(&memory, &e->server->own, purpose, sizeof(object), sizeof(object), &e->err))
         return NULL;
     object *o = e->subject = (object *)memory.start;
     o->memory = memory;
+    o->server = e->server;
     o->channel = TR_NO_HANDLE;
     o->arena = tr_arena_make(&e->server->own, TARE_FOR_STRUCTURE);
     tr_account_init_root(&o->account, NULL);
+    tr_account_charge(&o->account, purpose, TR_PRIVATE, memory.committed, NULL); /* no limit */
     return o;
 }
 
@@ -109,7 +116,7 @@ static bool describe(errand *e) {
 }
 
 static bool open_device(errand *e) {
-    object *o = new_object(e);
+    object *o = new_object(e, TARE_FOR_STACKS);
     if (!o)
         return false;
     o->options = e->request.open.options;
@@ -143,11 +150,11 @@ static bool can_import(errand *e) {
 /* Takes all that follows the request, even after a failure, or the channel would be out of step. */
 static bool receive_job(errand *e, bool has_channel) {
     const tr_request *r = &e->request;
-    object *o = new_object(e);
+    object *o = new_object(e, TARE_FOR_SCRATCH);
     bool ok = o && (o->files = TR_NEW(&o->arena, tr_file, r->numbers[0], &e->err));
     for (size_t i = 0; i < r->numbers[0] + has_channel; i++) {
         intptr_t handle;
-        tr_channel_receive(e->server->channel, &(char){0}, 1, &handle);
+        tr_channel_receive(TR_CHANNEL_TO_HOST, &(char){0}, 1, &handle);
         ok = ok && (handle != TR_NO_HANDLE ||
                     TR_FAIL(&e->err, TARE_ERROR_SYSTEM, "the worker has too many open files"));
         if (ok && i == r->numbers[0])
@@ -179,7 +186,8 @@ static bool measure(errand *e) {
 static bool serve_one(server *s, intptr_t channel);
 
 static void serve_program(void *argument) {
-    while (serve_one(NULL, ((const object *)argument)->channel)) {
+    const object *o = argument;
+    while (serve_one(o->server, o->channel)) {
     }
 }
 
@@ -265,7 +273,7 @@ static bool measure_cache(errand *e) {
 }
 
 static bool cache_open(errand *e) {
-    object *o = new_object(e);
+    object *o = new_object(e, TARE_FOR_CACHE);
     return keep_subject(e, o && (o->handle = backend_of(e)->cache_open(
                                      e->device->device, &o->account, &e->request.job.program,
                                      e->request.numbers[0], &e->err)));
@@ -312,6 +320,7 @@ static bool serve_one(server *s, intptr_t channel) {
     errand e = {.server = s};
     if (!tr_channel_receive(channel, &e.request, sizeof e.request, &e.passed))
         return false;
+    atomic_fetch_add(&s->errands, 1);
     e.device = tr_handle_address(e.request.device);
     e.subject = tr_handle_address(e.request.object);
     e.reply.ok = errands[e.request.kind](&e);
@@ -322,21 +331,42 @@ static bool serve_one(server *s, intptr_t channel) {
     if (e.subject)
         memcpy(e.reply.held, tr_account_report(&e.subject->account).by_purpose,
                sizeof e.reply.held);
+    atomic_fetch_add(&s->errands, 1);
     return tr_channel_send(channel, &e.reply, sizeof e.reply, TR_NO_HANDLE);
 }
 
+/* The end of the channel would not do: a fork of the host keeps it open, and the thread that reads
+ * it may be stuck in a driver. */
+static void watch_host(void *argument) {
+    tr_process_end_with(((const server *)argument)->host_id);
+}
+
+static server *open_server(int64_t host_id) {
+    tr_account system;
+    tr_region memory;
+    tare_error err;
+    tr_account_init_root(&system, NULL);
+    if (!tr_region_open(&memory, &system, TARE_FOR_STRUCTURE, sizeof(server), sizeof(server), &err))
+        return NULL;
+    server *s = (server *)memory.start;
+    s->host_id = host_id;
+    tr_account_init_root(&s->own, NULL);
+    tr_account_init_root(&s->driver_account, NULL);
+    return tr_thread_start(&s->watcher, &s->own, watch_host, s, &err) ? s : NULL;
+}
+
 tare_status tare_worker_serve(void) {
-    server s = {.channel = tr_channel_to_host()};
+    const intptr_t channel = TR_CHANNEL_TO_HOST;
     tr_greeting ours = tr_greeting_make(), theirs;
-    intptr_t watch;
-    if (s.channel == TR_NO_HANDLE || !tr_channel_receive(s.channel, &theirs, sizeof theirs, NULL) ||
-        !tr_channel_send(s.channel, &ours, sizeof ours, TR_NO_HANDLE))
+    if (!tr_channel_peek(channel, &theirs, sizeof theirs) ||
+        memcmp(theirs.build, TR_GREETING_START, strlen(TR_GREETING_START)) != 0)
         return TARE_ERROR_ARGUMENT;
-    tr_account_init_root(&s.own, NULL);
-    tr_account_init_root(&s.driver_account, NULL);
-    bool serves = memcmp(ours.build, theirs.build, sizeof ours.build) == 0 &&
-                  tr_host_watch(theirs.process_id, &watch);
-    while (serves)
-        serves = tr_host_wait(s.channel, watch) && serve_one(&s, s.channel);
+    tr_process_settle();
+    bool agrees = tr_channel_receive(channel, &theirs, sizeof theirs, NULL) &&
+                  tr_channel_send(channel, &ours, sizeof ours, TR_NO_HANDLE) &&
+                  memcmp(ours.build, theirs.build, sizeof ours.build) == 0;
+    server *s = agrees ? open_server(theirs.process_id) : NULL;
+    while (s && serve_one(s, channel)) {
+    }
     return TARE_OK;
 }

@@ -16,7 +16,10 @@ tr_backend tr_worker_backend(const tr_backend *inner);
 tr_driver *tr_worker_open_driver(const tr_backend *table, tr_account *account, const char *library,
                                  const char *worker_path, tare_error *err);
 
-/* Of the worker now running, or 0. */
+/* Ends a worker that has no device, such as one that was started only to describe them. */
+void tr_worker_rest(tr_driver *driver);
+
+/* Of the newest worker, if it has a device; or 0. */
 int64_t tr_worker_process_id(const tr_driver *driver);
 
 #endif

@@ -1,6 +1,6 @@
 /* Channels, as pairs of sockets. */
 #include <errno.h>
-#include <poll.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -19,14 +19,25 @@ void tr_close_handle(intptr_t *handle) {
     *handle = TR_NO_HANDLE;
 }
 
+intptr_t tr_lift_handle(intptr_t handle) {
+    if (handle == TR_NO_HANDLE || handle > STDERR_FILENO)
+        return handle;
+    int lifted = fcntl((int)handle, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close((int)handle);
+    return lifted;
+}
+
 bool tr_channel_open(intptr_t ends[2], tare_error *err) {
     int pair[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
-        return TR_FAIL(err, TARE_ERROR_SYSTEM, "cannot open a channel to a worker (errno %d)",
-                       errno);
-    ends[0] = pair[0];
-    ends[1] = pair[1];
-    return true;
+    bool ok = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == 0;
+    for (int i = 0; i < 2; i++)
+        ends[i] = ok ? tr_lift_handle(pair[i]) : TR_NO_HANDLE;
+    if (ends[0] != TR_NO_HANDLE && ends[1] != TR_NO_HANDLE)
+        return true;
+    tr_error_set(err, TARE_ERROR_SYSTEM, "cannot open a channel to a worker (errno %d)", errno);
+    tr_close_handle(&ends[0]);
+    tr_close_handle(&ends[1]);
+    return false;
 }
 
 bool tr_channel_send(intptr_t channel, const void *data, size_t size, intptr_t passed) {
@@ -75,8 +86,8 @@ bool tr_channel_receive(intptr_t channel, void *data, size_t size, intptr_t *pas
     return true;
 }
 
-bool tr_channel_wait(intptr_t channel, int timeout_ms) {
-    return poll(&(struct pollfd){(int)channel, POLLIN, 0}, 1, timeout_ms) > 0;
+bool tr_channel_peek(intptr_t channel, void *data, size_t size) {
+    return recv((int)channel, data, size, MSG_PEEK | MSG_DONTWAIT) == (ssize_t)size;
 }
 
 void tr_channel_end(intptr_t channel) {

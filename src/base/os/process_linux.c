@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,12 +16,14 @@
 #include "base/process.h"
 #include "base/system.h"
 
-#define CHANNEL 3 /* where a started program finds its end */
+#define CHANNEL ((int)TR_CHANNEL_TO_HOST)
 #define PATH_BYTES 4096
 #define EXIT_NS 2000000000
+#define PARENT_POLL_MS 200
+#define BY_PIDFD ((idtype_t)3) /* P_PIDFD, which older headers lack */
 
 bool tr_shared_open(intptr_t *handle, size_t size, tare_error *err) {
-    *handle = memfd_create("tare", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    *handle = tr_lift_handle(memfd_create("tare", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (*handle >= 0 && ftruncate((int)*handle, (off_t)size) == 0 &&
         fcntl((int)*handle, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
         return true;
@@ -83,6 +84,8 @@ static int spawn(const char *path, int channel, pid_t *id) {
                                               POSIX_SPAWN_SETPGROUP);
     int code = posix_spawn_file_actions_adddup2(&actions, channel, CHANNEL);
     if (!code)
+        code = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    if (!code)
         code =
             posix_spawnp(id, path, &actions, &attributes, (char *[]){(char *)path, NULL}, environ);
     posix_spawnattr_destroy(&attributes);
@@ -90,7 +93,11 @@ static int spawn(const char *path, int channel, pid_t *id) {
     return code;
 }
 
-bool tr_process_start(const char *path, const char *name, intptr_t channel, int64_t *id,
+static intptr_t watch_of(pid_t id) {
+    return tr_lift_handle(syscall(SYS_pidfd_open, id, 0));
+}
+
+bool tr_process_start(tr_process *process, const char *path, const char *name, intptr_t channel,
                       tare_error *err) {
     char nearby[PATH_BYTES];
     path = path ? path : find_nearby(name, nearby) ? nearby : name;
@@ -103,41 +110,64 @@ bool tr_process_start(const char *path, const char *name, intptr_t channel, int6
                                       : "no such file");
     if (code)
         return TR_FAIL(err, TARE_ERROR_SYSTEM, "cannot start %s (errno %d)", path, code);
-    *id = started;
+    *process = (tr_process){started, watch_of(started)};
     return true;
 }
 
-/* A host that reaps its own children makes the wait fail. The id may then be another's. */
-void tr_process_reap(int64_t id) {
+tr_news tr_process_wait(const tr_process *process, intptr_t channel, int timeout_ms) {
+    struct pollfd both[] = {{(int)channel, POLLIN, 0}, {(int)process->watch, POLLIN, 0}};
+    if (poll(both, TR_COUNT(both), timeout_ms) <= 0)
+        return TR_NEWS_NONE;
+    if (!both[0].revents) /* its last words may have come between the two looks */
+        poll(both, 1, 0);
+    return both[0].revents ? TR_NEWS_ON_CHANNEL : TR_NEWS_ENDED;
+}
+
+/* Reaps it if it has exited, unless told WNOWAIT. A host may have done so itself, and the id may
+ * then be another's. */
+static bool is_running(const tr_process *process, int options) {
+    siginfo_t info = {.si_signo = 0};
+    options |= WEXITED | WNOHANG;
+    bool is_watched = process->watch != TR_NO_HANDLE;
+    int code = is_watched ? waitid(BY_PIDFD, (id_t)process->watch, &info, options) : -1;
+    if (!is_watched || (code != 0 && errno == EINVAL))
+        code = waitid(P_PID, (id_t)process->id, &info, options);
+    return code == 0 && !info.si_signo;
+}
+
+void tr_process_kill(const tr_process *process) {
+    if (is_running(process, WNOWAIT))
+        kill((pid_t)process->id, SIGKILL);
+}
+
+void tr_process_reap(const tr_process *process) {
     uint64_t deadline_ns = tr_clock_ns() + EXIT_NS;
-    while (waitpid((pid_t)id, NULL, WNOHANG) == 0) {
+    while (is_running(process, 0)) {
         if (tr_clock_ns() > deadline_ns)
-            kill((pid_t)id, SIGKILL);
-        poll(NULL, 0, 1);
+            tr_process_kill(process);
+        poll(&(struct pollfd){(int)process->watch, POLLIN, 0}, 1, 1);
     }
 }
 
-intptr_t tr_channel_to_host(void) {
-    struct stat status;
-    if (fstat(CHANNEL, &status) != 0 || !S_ISSOCK(status.st_mode))
-        return TR_NO_HANDLE;
-
-    /* What else the host left open is not ours to hold. Older kernels lack the one call. */
-    if (syscall(SYS_close_range, CHANNEL + 1, ~0u, 0) != 0)
+void tr_process_settle(void) {
+    if (syscall(SYS_close_range, CHANNEL + 1, ~0u, 0) != 0) /* older kernels lack it */
         for (int descriptor = CHANNEL + 1; descriptor < 1024; descriptor++)
             close(descriptor);
-    return CHANNEL;
+    fcntl(CHANNEL, F_SETFD, FD_CLOEXEC);
+
+    /* Or what a driver prints would go to the next thing opened. */
+    for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", O_WRONLY);
 }
 
-/* The channel alone would not do, as a fork of the host keeps it open. */
-bool tr_host_watch(int64_t host_id, intptr_t *watch) {
-    *watch = syscall(SYS_pidfd_open, (pid_t)host_id, 0);
-    return *watch != TR_NO_HANDLE || errno != ESRCH;
-}
-
-bool tr_host_wait(intptr_t channel, intptr_t watch) {
-    struct pollfd both[] = {{(int)channel, POLLIN, 0}, {(int)watch, POLLIN, 0}};
-    while (poll(both, TR_COUNT(both), -1) < 0 && errno == EINTR) {
-    }
-    return !both[1].revents;
+/* Where the host cannot be watched, its end shows as a change of parent. */
+void tr_process_end_with(int64_t host_id) {
+    pid_t parent = getppid();
+    struct pollfd host = {(int)watch_of((pid_t)host_id), POLLIN, 0};
+    bool has_ended = host.fd < 0 && errno == ESRCH;
+    while (!has_ended)
+        has_ended = poll(&host, 1, host.fd < 0 ? PARENT_POLL_MS : -1) > 0 ||
+                    (host.fd < 0 && getppid() != parent);
+    kill(getpid(), SIGKILL);
 }
