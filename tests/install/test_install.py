@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -50,6 +51,28 @@ def test_the_example_builds_with_pkg_config(prefix, models, tmp_path, shared):
     flags = pkg_config(prefix, "--cflags", "--libs", *([] if shared else ["--static"]))
     run("cc", *STRICT, EXAMPLE, "-o", tmp_path / "chat", *flags, *([] if shared else ["-static"]))
     check_example(tmp_path / "chat", models, shared, LD_LIBRARY_PATH=str(prefix / "lib"))
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_program_finds_the_worker(prefix, models, tmp_path, shared):
+    flags = pkg_config(prefix, "--cflags", "--libs", *([] if shared else ["--static"]))
+    guest, source = tmp_path / "guest", Path(__file__).with_name("isolated_guest.c")
+    run("cc", *STRICT, source, "-o", guest, *flags, *([] if shared else ["-static"]))
+    worker = prefix / "bin" / "tare-worker"
+
+    def found(search_path):
+        variables = os.environ | {"PATH": str(search_path), "LD_LIBRARY_PATH": str(prefix / "lib")}
+        command = [guest, models / "tiny-qwen3.gguf"]
+        result = subprocess.run(command, env=variables, capture_output=True, timeout=300)
+        return os.fsdecode(result.stdout).strip()
+
+    if shared:
+        assert found("/nowhere") == str(worker)
+    else:
+        assert "neither beside tare nor on the search path" in found("/nowhere")
+        assert found(worker.parent) == str(worker)
+        beside = shutil.copy(worker, tmp_path)
+        assert found(worker.parent) == beside
 
 
 def test_the_example_builds_with_find_package(prefix, models, tmp_path):

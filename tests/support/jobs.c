@@ -15,6 +15,8 @@ tare_runtime_options runtime_options_of(const recipe *from) {
     options.cpu_kernels = from->cpu_kernels;
     options.submission_multiplies = from->submission_multiplies;
     options.gpu_paths_off = from->gpu_paths_off;
+    options.isolate = from->isolate;
+    options.worker_path = from->worker_path;
     return options;
 }
 

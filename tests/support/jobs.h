@@ -23,6 +23,9 @@ typedef struct recipe {
     uint64_t device_budget_bytes, submission_multiplies, gpu_paths_off;
     int32_t gpu_layers, cpu_expert_layers;
     bool stream_weights, encoder_on_cpu;
+
+    tare_isolation isolate;
+    const char *worker_path;
 } recipe;
 
 /* For a recipe, in which zero is taken. */
