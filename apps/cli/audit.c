@@ -8,6 +8,8 @@
 #define MAX_CYCLES 100000
 #define PATTERN_SIDE 512 /* of the picture that stands in when none is given */
 
+#define MAX_WORKERS 2 /* the CPU's, and a GPU's */
+
 typedef struct audit_settings {
     model_settings model;
     attachment_settings attachments;
@@ -115,16 +117,40 @@ static bool close_on_device(conversation *c, const loaded_model *loaded, cycle_f
     return true;
 }
 
+static bool find_workers(const loaded_model *loaded, int64_t ids[MAX_WORKERS], tare_error *err) {
+    tare_device cpu = TARE_DEVICE_INIT;
+    bool ok = tare_runtime_device(loaded->runtime, 0, &cpu, err) == TARE_OK;
+    ids[0] = cpu.worker_process_id;
+    ids[1] = placement_has_gpu(&loaded->placement) ? loaded->placement.device.worker_process_id : 0;
+    return ok;
+}
+
+/* Counts those that are still there. Their shared pages are mostly the same file's. */
+static tr_process_usage usage_with_workers(const int64_t ids[MAX_WORKERS], size_t *count) {
+    tr_process_usage all = tr_process_usage_now();
+    for (size_t i = 0; i < MAX_WORKERS; i++) {
+        tr_process_usage worker = ids[i] ? tr_process_usage_of(ids[i]) : (tr_process_usage){0};
+        all.private_bytes += worker.private_bytes;
+        all.shared_bytes = TR_MAX(all.shared_bytes, worker.shared_bytes);
+        all.threads += worker.threads;
+        all.descriptors += worker.descriptors;
+        all.mappings += worker.mappings;
+        *count += worker.threads > 0;
+    }
+    return all;
+}
+
 static bool run_cycle(app_context *app, const audit_settings *s, cycle_figures *cycle,
                       tare_error *err) {
     loaded_model loaded;
+    int64_t workers[MAX_WORKERS] = {0};
     conversation c = conversation_for(app, s);
     bool ok = model_open(&loaded, app, &s->model, err);
     if (ok) {
         c.raw = !loaded.info->chat_template;
         c.context_tokens = loaded.info->context_tokens; /* the plan's */
         ok = conversation_start(&c, loaded.model, &s->attachments, err) &&
-             conversation_ask(&c, s->prompt, err);
+             conversation_ask(&c, s->prompt, err) && find_workers(&loaded, workers, err);
         for (size_t i = 0; i < c.attached; i++)
             cycle->picture_bytes += c.attachments[i].pixels.held_bytes;
         cycle->encoded_tokens = c.result.encoded_tokens;
@@ -134,7 +160,7 @@ static bool run_cycle(app_context *app, const audit_settings *s, cycle_figures *
         cycle->ledger_device_bytes = ledger.total.device_bytes;
         cycle->plan_device_bytes = loaded.placement.plan.memory.total.device_bytes;
         cycle->plan_bytes = loaded.placement.plan.memory.peak_private_bytes;
-        cycle->loaded = tr_process_usage_now();
+        cycle->loaded = usage_with_workers(workers, &cycle->workers);
         cycle->peak_bytes = TR_MAX(c.peak_private_bytes, cycle->loaded.private_bytes);
     }
     cycle->driver_loaded_bytes = cycle->driver_closed_bytes = DRIVER_DOES_NOT_SAY;
@@ -142,7 +168,7 @@ static bool run_cycle(app_context *app, const audit_settings *s, cycle_figures *
         ok = close_on_device(&c, &loaded, cycle, err);
     conversation_clear(&c);
     model_close(&loaded);
-    cycle->closed = tr_process_usage_now();
+    cycle->closed = usage_with_workers(workers, &cycle->workers_after_close);
     return ok;
 }
 

@@ -7,7 +7,8 @@
 #include "common/placement.h"
 
 typedef struct cycle_figures {
-    tr_process_usage loaded, closed;
+    tr_process_usage loaded, closed; /* this process's and its workers' */
+    size_t workers, workers_after_close;
     uint64_t ledger_bytes, ledger_peak_bytes; /* private, while loaded */
     uint64_t plan_bytes;                      /* the peak of private memory */
     uint64_t peak_bytes;    /* private, by the system, sampled while the prompt was read */

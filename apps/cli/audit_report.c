@@ -68,6 +68,8 @@ void audit_print_ending(output *out, const audit *a) {
         output_print(out, "\n");
     if (a->findings.size)
         return;
+    if (a->cycles[0].workers)
+        output_print(out, "The figures include the workers, which ended with each cycle.\n");
     if (placement_has_gpu(&a->planned))
         print_verdict_beside_driver(out, a);
     else
@@ -103,6 +105,8 @@ bool audit_print_json(app_context *app, const audit *a, tare_error *err) {
         json_put(&json, "ledger_peak_private_bytes", json_size(c->ledger_peak_bytes));
         json_put(&json, "system_peak_private_bytes", json_size(c->peak_bytes));
         json_put(&json, "encoded_tokens", json_integer(c->encoded_tokens));
+        json_put(&json, "workers", json_size(c->workers));
+        json_put(&json, "workers_after_close", json_size(c->workers_after_close));
         usage_put(&json, "while_loaded", &c->loaded);
         usage_put(&json, "after_close", &c->closed);
         if (placement_has_gpu(&a->planned))

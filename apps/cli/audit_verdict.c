@@ -59,7 +59,8 @@ static bool judge_promises(audit *a, tare_error *err) {
             {"the ledger passed the plan", c->ledger_peak_bytes, c->plan_bytes, 0, true},
             {"the ledger's device memory passed the plan", c->ledger_device_bytes,
              c->plan_device_bytes, 0, true},
-            {"the ledger kept device memory", c->ledger_closed_device_bytes, 0, 0, true}};
+            {"the ledger kept device memory", c->ledger_closed_device_bytes, 0, 0, true},
+            {"workers outlived the model", c->workers_after_close, 0, 0, false}};
         ok = apply(a, checks, TR_COUNT(checks), err);
     }
     const tr_process_usage *last = &a->cycles[a->count - 1].closed;

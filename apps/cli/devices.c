@@ -148,7 +148,7 @@ static bool list_backends(listing *l, const device_settings *settings, tare_erro
 bool devices_list(app_context *app, const device_settings *settings, bool as_json,
                   tare_error *err) {
     tare_runtime_options options = TARE_RUNTIME_OPTIONS_INIT;
-    options.gpu_paths_off = settings->paths_off;
+    device_apply_to_runtime(settings, &options);
     json_writer json = json_start(&app->arena, err);
     listing l = {&app->out, as_json ? &json : NULL, .runtime = tare_runtime_open(&options, err)};
     if (as_json) {

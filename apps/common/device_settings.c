@@ -41,6 +41,18 @@ static bool set_to_all(const flag_use *use, tare_error *err) {
     return true;
 }
 
+static bool set_isolated(const flag_use *use, tare_error *err) {
+    (void)err;
+    *(tare_isolation *)use->field = TARE_ISOLATE_ON;
+    return true;
+}
+
+static bool set_not_isolated(const flag_use *use, tare_error *err) {
+    (void)err;
+    *(tare_isolation *)use->field = TARE_ISOLATE_OFF;
+    return true;
+}
+
 static bool parse_billions(const flag_use *use, tare_error *err) {
     double billions;
     flag_use real = *use;
@@ -88,6 +100,11 @@ const flag_spec device_driver_flags[] = {
      .help = "leave these of the paths in `tare devices` unused"},
     {"--vulkan-library", "FILE", flag_text, AT(vulkan_library),
      .help = "the Vulkan loader to open [the system's]"},
+    {"--isolate", NULL, set_isolated, AT(isolate),
+     .help = "run each back end in a worker process, which ends with the model"},
+    {"--no-isolate", NULL, set_not_isolated, AT(isolate), .help = "run them all in this process"},
+    {"--worker", "FILE", flag_text, AT(worker_path),
+     .help = "that worker [tare-worker, beside tare or on $PATH]"},
     {0}};
 
 /* ---- Following them ---- */
@@ -103,6 +120,13 @@ bool device_is_cpu(const device_settings *settings) {
     const char *name = device_name(settings);
     return name ? is_word(name, DEVICE_CPU)
                 : settings->gpu_layers.is_given && !settings->gpu_layers.value;
+}
+
+void device_apply_to_runtime(const device_settings *settings, tare_runtime_options *options) {
+    options->submission_multiplies = settings->submission_multiplies;
+    options->gpu_paths_off = settings->paths_off;
+    options->isolate = settings->isolate;
+    options->worker_path = settings->worker_path;
 }
 
 void device_apply(const device_settings *settings, tare_model_options *options) {

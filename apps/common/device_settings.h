@@ -13,7 +13,8 @@ typedef struct device_settings {
     uint64_t budget_bytes;
     uint64_t submission_multiplies;
     uint64_t paths_off;
-    const char *vulkan_library;
+    const char *vulkan_library, *worker_path;
+    tare_isolation isolate;
     bool streams_weights;
     bool encoder_on_cpu;
     bool wants_list; /* of devices, in place of the command */
@@ -28,6 +29,7 @@ const char *device_name(const device_settings *settings);
 /* Whether the settings rule out a GPU. */
 bool device_is_cpu(const device_settings *settings);
 
+void device_apply_to_runtime(const device_settings *settings, tare_runtime_options *options);
 void device_apply(const device_settings *settings, tare_model_options *options);
 
 /* Names TARE_DEVICE in an error about a device that it chose. Returns false. */

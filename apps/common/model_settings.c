@@ -99,8 +99,8 @@ tare_runtime *model_open_runtime(const model_settings *settings, tare_error *err
     options.threads = TR_MAX(settings->threads, 0);
     options.memory_limit_bytes = settings->memory_limit_bytes;
     options.cpu_kernels = settings->cpu_kernels;
-    options.submission_multiplies = settings->device.submission_multiplies;
-    options.gpu_paths_off = settings->device.paths_off;
+    if (will_compute(settings))
+        device_apply_to_runtime(&settings->device, &options);
     tare_runtime *runtime = tare_runtime_open(&options, err);
     const char *library = settings->device.vulkan_library;
     if (runtime && library && will_compute(settings) && !device_is_cpu(&settings->device) &&
