@@ -127,4 +127,9 @@ FULL_SIZE = {
     "qwen3-30b-a3b": (_QWEN3_30B, mixes.iq4_xs),
     "qwen3vl-4b": (_QWEN3_VL_4B, mixes.only(Type.Q6_K)),
     "qwen3vl-30b-a3b": (_QWEN3_VL_30B, mixes.iq4_xs),
+    # Only its logits are of full size, so that what a token costs outside the layers shows.
+    "qwen-vocabulary": (
+        replace(_TINY, width=32, heads=1, kv_heads=1, vocabulary=QWEN_ROWS),
+        mixes.only(Type.Q8_0),
+    ),
 }
