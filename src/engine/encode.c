@@ -1,5 +1,6 @@
 #include "engine/encode.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "engine/turn.h"
@@ -210,6 +211,11 @@ static bool read_features(const job *j, float *out) {
             memcpy(out + (token * count + part) * width, values + token * width,
                    width * sizeof *out);
     }
+    for (size_t i = 0; i < bytes / sizeof *out; i++)
+        if (!isfinite(out[i]))
+            return TR_FAIL(j->err, TARE_ERROR_FORMAT,
+                           "%s: its vision encoder gave a value that is not finite",
+                           tr_model_encoder_weights(j->model)->path);
     return true;
 }
 

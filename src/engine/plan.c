@@ -112,6 +112,7 @@ bool tr_plan_model(const tare_model *model, bool copy_weights, tare_plan *plan) 
     if (placement->posts[TR_ON_GPU].device) {
         uint64_t passing = TR_MAX(gpu.filling_bytes, TR_CHECK_BYTES);
         loading_peak = TR_MAX(loading_peak, memory->total.private_bytes + passing);
+        held += gpu.stacks.private_bytes; /* as it is open already */
     }
     if (!model->options.vocabulary_only)
         plan_sessions(plan, model);
