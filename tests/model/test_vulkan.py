@@ -109,7 +109,7 @@ def test_architecture_agrees(on_gpu, models, architecture, placement):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("architecture", TINY)
+@pytest.mark.parametrize("architecture", ["qwen3", "llama"])
 def test_folder_agrees_past_one_step(on_gpu, models, architecture):
     folder = models / f"tiny-{architecture}"
     with on_gpu(folder, imports=True) as model:

@@ -163,7 +163,7 @@ const void *output_of(trial *t, tr_value value) {
 
 static double item_of(const tr_op *op, const void *items, size_t index) {
     if (op->kind == TR_OP_ROUTE && index % 2 == 0)
-        return ((const tr_choice *)items)[index / 2].expert;
+        return ((const uint32_t *)items)[index]; /* a tr_choice's expert */
     return ((const float *)items)[index];
 }
 
