@@ -126,8 +126,8 @@ def test_each_placement_is_what_its_name_says(on_vulkan):
 
 @on("debian")
 def test_missing_barriers_are_noticed(on_vulkan):
-    result = on_vulkan("linear/F16/resident", lanes=4, standin=f"{UNRULY} drop_barriers")
-    assert re.search(r"FAILED linear/F16/resident: run \d", result.stdout)
+    result = on_vulkan("linear/Q4_K/resident", lanes=4, standin=f"{UNRULY} drop_barriers")
+    assert re.search(r"FAILED linear/Q4_K/resident: run \d", result.stdout)
 
 
 @on("conda")
