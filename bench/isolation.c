@@ -12,7 +12,8 @@
 #include "base/system.h"
 
 #define CONTEXT_TOKENS 64
-#define WARMING_PAIRS 3
+#define STEPS_PER_TURN 2
+#define WARMING_PAIRS 2
 #define MAX_PAIRS 100000
 
 typedef struct side {
@@ -57,6 +58,15 @@ static bool step(side *s, long pair, tare_error *err) {
     return status == TARE_OK;
 }
 
+/* The last counts. As in a real answer, it follows one of its own side's, and so finds its caches
+ * warm and the other side's threads asleep. */
+static bool take_turn(side *s, long pair, tare_error *err) {
+    bool ok = true;
+    for (int i = 0; ok && i < STEPS_PER_TURN; i++)
+        ok = step(s, pair, err);
+    return ok;
+}
+
 static int compare(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
@@ -85,9 +95,8 @@ int main(int argc, char **argv) {
               start(&sides[0], &given, TARE_ISOLATE_OFF, &err) &&
               start(&sides[1], &given, TARE_ISOLATE_ON, &err);
 
-    /* The order is the same in every pair, so each step follows one of the other side's. */
     for (long pair = -WARMING_PAIRS; ok && pair < given.pairs; pair++)
-        ok = step(&sides[0], pair, &err) && step(&sides[1], pair, &err);
+        ok = take_turn(&sides[0], pair, &err) && take_turn(&sides[1], pair, &err);
     if (ok && memcmp(sides[0].logits, sides[1].logits, logit_count(sides) * sizeof(float)) != 0) {
         snprintf(err.message, sizeof err.message, "the two sides gave different logits");
         ok = false;
