@@ -116,7 +116,7 @@ static void the_plan_bounds_the_ledger_and_is_limit_enough(void **state) {
     tare_memory ledger = tare_runtime_memory(r->runtime);
     assert_in_range(ledger.peak_private_bytes, 1, plan.memory.peak_private_bytes);
     const tare_purpose exact[] = {TARE_FOR_STACKS, TARE_FOR_SCRATCH, TARE_FOR_CACHE};
-    for (size_t i = 0; i < TR_COUNT(exact); i++)
+    for (size_t i = 0; !SANITIZED && i < TR_COUNT(exact); i++) /* when it rounds to pages */
         assert_int_equal(ledger.by_purpose[exact[i]].private_bytes,
                          plan.memory.by_purpose[exact[i]].private_bytes);
     rig_close(r);

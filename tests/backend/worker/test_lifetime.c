@@ -41,7 +41,9 @@ static void closing_or_sleeping_ends_the_worker(void **state) {
 
 static void a_worker_that_stays_keeps_nothing_of_what_it_has_closed(void **state) {
     rig *r = *state;
-    open_rig(r, isolated(seeing(DENSE_GGUF)));
+    recipe from = isolated(seeing(DENSE_GGUF));
+    from.threads = 1; /* which thread first touches its scratch is a matter of chance */
+    open_rig(r, from);
     tr_process_usage after[3];
     for (size_t i = 0; i < TR_COUNT(after); i++) {
         digest_of(r, job_named("profile_a_q8_0_cache"));
@@ -117,16 +119,20 @@ static void *take_step(void *argument) {
     return NULL;
 }
 
+static uint64_t cache_bytes(const rig *r) {
+    return tare_model_memory(r->model).by_purpose[TARE_FOR_CACHE].private_bytes;
+}
+
 /* With one token in the session, whose cache has then been made. */
 static void hold_step(held_step *step, rig *r) {
     assert_ok(r, tare_session_trim(r->session, 0, &r->err));
     assert_ok(r, tare_step(r->model, &(tare_row){.session = r->session}, 1, &r->err));
     *step = (held_step){*r, worker_at(r, 0), .status = TARE_OK};
+    uint64_t before = cache_bytes(r), give_up_ns = tr_clock_ns() + (uint64_t)PATIENCE_MS * 1000000;
     assert_int_equal(pthread_create(&step->thread, NULL, take_step, step), 0);
 
     /* The cache grows just before the run. */
-    uint64_t planned = plan_in_use(r).memory.by_purpose[TARE_FOR_CACHE].private_bytes;
-    while (tare_model_memory(r->model).by_purpose[TARE_FOR_CACHE].private_bytes < planned)
+    while (cache_bytes(r) == before && tr_clock_ns() < give_up_ns)
         usleep(50);
     signal_worker(step->worker, SIGSTOP);
     usleep(20000);
