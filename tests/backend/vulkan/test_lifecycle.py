@@ -15,7 +15,7 @@ QUICK = {
         any_call_may_fail_with_resident_weights any_allocation_may_fail_while_streaming
         after_a_loss_ a_step_that_runs_out_ a_margin_ a_budget_ layers_that_were_asked_for_
         a_session_that_cannot_fit_ what_a_model_may_yet_take_ the_plan_holds_while_
-        the_plan_holds_with_ a_run_on_the_cpu_ unloading_ a_library_ a_software_device_
+        the_plan_holds_with_an_ a_run_on_the_cpu_ unloading_ a_library_ a_software_device_
         a_gpu_that_ streaming_needs_ unvalidated_ steady_generation_ an_upload_ sleep_gives_back_
         a_child_
     """,

@@ -140,6 +140,8 @@ static void sweep_both_ways(rig *r, recipe from, fault_kind kind) {
     uint64_t samples = full_run() ? UINT32_MAX : QUICK_SAMPLES;
     standin.set(NO_KERNELS);
     r->recipe = on_gpu(from);
+    if (from.cpu_expert_layers) /* with no kernels, the CPU would be sent to experts at random */
+        r->recipe.path = MODEL("tiny-llama.gguf");
     sweep(r, try_from_nothing, kind, false, samples);
     if (kind != LOST_DEVICE)
         sweep(r, try_from_nothing, kind, true, samples);

@@ -270,8 +270,7 @@ static void the_plan_holds_while_streaming(void **state) {
 }
 
 static void the_plan_holds_with_experts_on_the_cpu(void **state) {
-    assert_plan_holds(*state, "kind=software " NO_KERNELS,
-                      (recipe){EXPERTS_MODEL, .cpu_expert_layers = 1});
+    assert_plan_holds(*state, "kind=software", (recipe){EXPERTS_MODEL, .cpu_expert_layers = 1});
 }
 
 static void the_plan_holds_with_an_image(void **state) {
