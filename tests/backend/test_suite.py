@@ -180,9 +180,10 @@ def test_every_type_passes_where_it_lies_in_its_file(on_vulkan):
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("lanes", "off"),
-    [(4, ""), (8, ""), (16, ""), (8, SUBGROUPS), (16, INTEGER_DOT), (8, MATRICES)],
+    [(4, ""), (8, ""), (8, SUBGROUPS), (16, MATRICES), (16, f"{MATRICES} {INTEGER_DOT}")],
 )
 def test_every_kernel_passes(on_vulkan, lanes, off):
+    """With subgroups of 16, Mesa 26.2 crashes as it compiles cooperative matrices."""
     assert_passed(on_vulkan(*placed("resident", *EVERY_KERNEL), lanes=lanes, off=off.split()))
 
 
