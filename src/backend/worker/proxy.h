@@ -38,6 +38,6 @@ void tr_proxy_add_programs(tr_backend *table);
 void tr_proxy_add_caches(tr_backend *table);
 
 /* What the worker knows a cache by. */
-tr_handle tr_proxy_remote_cache(tr_handle cache);
+tr_handle tr_proxy_remote_cache(tr_handle handle);
 
 #endif

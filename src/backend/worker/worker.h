@@ -17,9 +17,9 @@ tr_driver *tr_worker_open_driver(const tr_backend *table, tr_account *account, c
                                  const char *worker_path, tare_error *err);
 
 /* Ends a worker that has no device, such as one that was started only to describe them. */
-void tr_worker_rest(tr_driver *driver);
+void tr_worker_rest(tr_driver *handle);
 
 /* Of the newest worker, if it has a device; or 0. */
-int64_t tr_worker_process_id(const tr_driver *driver);
+int64_t tr_worker_process_id(const tr_driver *handle);
 
 #endif

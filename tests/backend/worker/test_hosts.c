@@ -141,7 +141,8 @@ static bool outlive_a_worker_that_is_gone_for_good(rig *r) {
     if (!worker || kill(worker, SIGKILL) != 0)
         return false;
     waitpid(worker, NULL, 0);
-    bool ok = chat(r) == TARE_ERROR_DEVICE && chat(r) == TARE_OK && r->digest == answer;
+    tare_status first = chat(r), second = chat(r);
+    bool ok = first == TARE_ERROR_DEVICE && second == TARE_OK && r->digest == answer;
     rig_close(r);
     return ok && !has_children();
 }
