@@ -230,7 +230,7 @@ typedef struct tare_device {
     uint64_t held_bytes; /* by this runtime, as its ledger has it */
     uint64_t used_bytes; /* by this process, as the driver has it; UINT64_MAX if it does not say */
     uint64_t paths;      /* a sum of tare_gpu_path: offered, and neither off nor rejected */
-    uint64_t rejected_paths; /* these disagreed with the CPU when the device was first opened */
+    uint64_t rejected_paths; /* these failed the check when the device was first opened */
     tare_device_kind kind;
     int32_t subgroup_size;
     int64_t worker_process_id; /* with `isolate`, while a worker runs its back end; or 0 */

@@ -43,7 +43,7 @@ static void add_gpu_share(placement_text *line, const placement *p) {
     else if (plan->streams_weights)
         add(line, ", weights streamed");
     if (p->device.rejected_paths)
-        add(line, "; paths that disagreed with the CPU are not used (%s)",
+        add(line, "; paths that failed their check are not used (%s)",
             device_path_names(p->device.rejected_paths).text);
 }
 

@@ -229,7 +229,8 @@ static int count_bits(unsigned bits) {
     return bits ? (int)(bits & 1) + count_bits(bits >> 1) : 0;
 }
 
-/* Opens the device with as few of its paths off as make it agree with the CPU. */
+/* Opens the device with as few of its paths off as make it agree with the CPU. A path that the
+ * driver refuses, as when it cannot compile a kernel, is turned off like one that is wrong. */
 static tr_device *open_checked(const tr_registry *registry, tr_registration *entry, size_t index,
                                const tare_device *description, tare_error *err) {
     unsigned paths = (unsigned)description->paths;
@@ -246,9 +247,11 @@ static tr_device *open_checked(const tr_registry *registry, tr_registration *ent
                 entry->verdicts[index] = (tr_verdict){true, false, (uint8_t)off};
                 return device;
             }
+            bool was_refused =
+                device && err->status == TARE_ERROR_DEVICE && !atomic_load(&device->is_lost);
             if (device)
                 entry->backend->close(device);
-            if (!ran)
+            if (!ran && (!was_refused || count == all))
                 return NULL;
         }
     }

@@ -117,8 +117,9 @@ static bool has_fast_matrices(const survey *s) {
 static bool could_run_matrices(const survey *s) {
     return tr_spirv_of(TR_KERNEL_matmul_cooperative).bytes &&
            has_extension(s, TR_COOPERATIVE_EXTENSION) && has_fast_matrices(s) &&
-           s->features12.shaderFloat16 && s->features12.vulkanMemoryModel && s->features12.vulkanMemoryModelDeviceScope &&
-           s->features13.subgroupSizeControl && s->features13.computeFullSubgroups &&
+           s->features12.shaderFloat16 && s->features12.vulkanMemoryModel &&
+           s->features12.vulkanMemoryModelDeviceScope && s->features13.subgroupSizeControl &&
+           s->features13.computeFullSubgroups &&
            s->properties13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT &&
            s->properties11.subgroupSize * TR_COOPERATIVE_SUBGROUPS <= LEAST_WORKGROUP;
 }
@@ -161,6 +162,15 @@ static bool choose_matrices(survey *s) {
 }
 #endif
 
+/* Mesa's Intel driver accepts a read-only mapping. But its kernel pins the pages for writing at the
+ * next submission, which fails and loses the device, so no trial import can show it. */
+static bool can_import(const survey *s) {
+    const tr_adapter *a = s->adapter;
+    return a->import_alignment && a->about.kind != TARE_DEVICE_DISCRETE &&
+           !a->is_portability_subset &&
+           s->properties12.driverID != VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA;
+}
+
 static uint64_t offered_paths(const survey *s) {
     const tr_adapter *a = s->adapter;
     bool has_dot = s->features13.shaderIntegerDotProduct &&
@@ -168,10 +178,7 @@ static uint64_t offered_paths(const survey *s) {
                     a->about.kind == TARE_DEVICE_SOFTWARE);
     return TARE_PATH_SUBGROUPS | (has_dot ? TARE_PATH_INTEGER_DOT : 0) |
            (a->matrix_shape[0] ? TARE_PATH_COOPERATIVE_MATRIX : 0) |
-           (a->import_alignment && a->about.kind != TARE_DEVICE_DISCRETE &&
-                    !a->is_portability_subset
-                ? TARE_PATH_IMPORT
-                : 0) |
+           (can_import(s) ? TARE_PATH_IMPORT : 0) |
            (a->transfer_family != UINT32_MAX ? TARE_PATH_TRANSFER_QUEUE : 0);
 }
 

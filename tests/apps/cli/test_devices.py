@@ -195,7 +195,7 @@ def test_a_real_gpu_is_the_default_and_its_faults_are_told(call, model):
     arguments = ["run", "-m", model, "-p", "a", "-n", 1, "--json"]
     result, log = call(*arguments, standin="kind=software+discrete heap=1G+1G broken=subgroups")
     assert (result["device"], result["placement"]["rejected_paths"]) == ("Vulkan1", ["subgroups"])
-    assert places(log)[0].endswith("disagreed with the CPU are not used (subgroups)")
+    assert places(log)[0].endswith("failed their check are not used (subgroups)")
     _, log = call(*arguments, standin="kind=discrete heap=1G broken=anything")
     assert places(log) == ["the CPU: Vulkan0 (Stand-in 0): its results disagree with the CPU's"]
 

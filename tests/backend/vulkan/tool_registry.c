@@ -253,6 +253,33 @@ static void wrong_cooperative_matrices_are_rejected(void **state) {
     assert_rejected(*state, "broken=matrices", TARE_PATH_COOPERATIVE_MATRIX, 0);
 }
 
+static void a_path_that_does_not_compile_is_rejected(void **state) {
+    assert_rejected(*state, "broken=integer_dot refuse_broken", TARE_PATH_INTEGER_DOT,
+                    TARE_PATH_COOPERATIVE_MATRIX);
+}
+
+static void a_gpu_that_compiles_nothing_is_not_used(void **state) {
+    rig *r = *state;
+    standin.set("kind=discrete broken=anything refuse_broken");
+    open_rig(r, on_gpu((recipe){.device = BEST_DEVICE}));
+    tare_plan plan = plan_in_use(r);
+    assert_string_equal(plan.device, "CPU");
+    assert_mentions(plan.note, "vkCreateComputePipelines");
+    assert_true(holds_no_device(r));
+}
+
+static void a_gpu_that_would_pin_the_mapping_for_writing_imports_nothing(void **state) {
+    rig *r = *state;
+    standin.set("kind=integrated");
+    assert_ok(r, rig_open_runtime(r, on_gpu((recipe){0})));
+    assert_true(device_at(r, 1).paths & TARE_PATH_IMPORT);
+    rig_close(r);
+
+    standin.set("driver_id=6"); /* Mesa's for Intel */
+    assert_ok(r, rig_open_runtime(r, on_gpu((recipe){0})));
+    assert_false(device_at(r, 1).paths & TARE_PATH_IMPORT);
+}
+
 static void a_gpu_that_is_wholly_wrong_is_not_used(void **state) {
     standin.set("kind=discrete broken=anything");
     assert_not_used(*state, "disagree");
@@ -274,6 +301,9 @@ int main(int argc, char **argv) {
         GPU_TEST(wrong_subgroup_sums_are_rejected),
         GPU_TEST(wrong_integer_dot_products_are_rejected),
         GPU_TEST(wrong_cooperative_matrices_are_rejected),
+        GPU_TEST(a_path_that_does_not_compile_is_rejected),
+        GPU_TEST(a_gpu_that_compiles_nothing_is_not_used),
+        GPU_TEST(a_gpu_that_would_pin_the_mapping_for_writing_imports_nothing),
         GPU_TEST(a_gpu_that_is_wholly_wrong_is_not_used),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -27,7 +27,7 @@ static const struct {
     NUMBER(api_minor) NUMBER(workgroups) NUMBER(allocation) NUMBER(allocations)
     NUMBER(transfer_queue) NUMBER(keep_failing) NUMBER(cap) NUMBER(refuse_imports) NUMBER(reverse)
     NUMBER(drop_barriers) NUMBER(late) NUMBER(poison) NUMBER(fail) NUMBER(lose)
-    NUMBER(residue)
+    NUMBER(residue) NUMBER(driver_id) NUMBER(refuse_broken)
 };
 /* clang-format on */
 

@@ -12,6 +12,7 @@
  *   budget=B         what VK_EXT_memory_budget allows, if not the whole heap
  *   hide=NAME+...    extensions, features by their member's name, and subgroupArithmetic
  *   api_minor=N      Vulkan 1.N
+ *   driver_id=N      a VkDriverId
  *   workgroups=N     limits: on each axis of a dispatch,
  *   allocation=B     on one allocation,
  *   allocations=N    and on their number
@@ -26,6 +27,7 @@
  *   refuse_imports   of host memory
  *   broken=WHAT      dispatches do nothing if their shader uses: subgroups, integer_dot, matrices,
  *                    or anything, which also spares the driver all compiling
+ *   refuse_broken    such shaders fail to compile instead
  *
  * What a GPU may do and lavapipe does not. Validation cannot see through device addresses, so these
  * turn a missing barrier, wait or initial value into a wrong answer.

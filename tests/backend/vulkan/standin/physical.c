@@ -95,6 +95,9 @@ void vkGetPhysicalDeviceProperties2(VkPhysicalDevice physical, VkPhysicalDeviceP
     VkPhysicalDeviceVulkan13Properties *newest = find_in_chain(out, TYPE(VULKAN_1_3_PROPERTIES));
     if (newest && gpu_of(physical)->is_dressed)
         newest->integerDotProduct4x8BitPackedSignedAccelerated = VK_TRUE;
+    VkPhysicalDeviceVulkan12Properties *driver = find_in_chain(out, TYPE(VULKAN_1_2_PROPERTIES));
+    if (driver && settings.driver_id)
+        driver->driverID = (VkDriverId)settings.driver_id;
     if (core && settings.allocation)
         core->maxMemoryAllocationSize = settings.allocation;
     if (third && settings.allocation)

@@ -134,6 +134,9 @@ VkResult vkCreateComputePipelines(VkDevice device, VkPipelineCache cache, uint32
     for (uint32_t i = 0; i < count; i++)
         out[i] = VK_NULL_HANDLE;
     ENTER_OR_FAIL(vkCreateComputePipelines);
+    for (uint32_t i = 0; i < count && settings.refuse_broken; i++)
+        if (is_to_break(&infos[i].stage, object_find(KIND_VkShaderModule, infos[i].stage.module)))
+            return VK_ERROR_UNKNOWN;
     VkResult result = real.vkCreateComputePipelines(device, cache, count, infos, host, out);
     for (uint32_t i = 0; i < count && out[i]; i++) {
         const shader *s = object_find(KIND_VkShaderModule, infos[i].stage.module);

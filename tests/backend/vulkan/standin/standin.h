@@ -65,8 +65,9 @@ void *find_in_chain(const void *chain, VkStructureType type);
 extern struct settings {
     char kind[MAX_TEXT_BYTES], heap[MAX_TEXT_BYTES], hide[MAX_TEXT_BYTES], broken[MAX_TEXT_BYTES];
     char report[MAX_TEXT_BYTES], dump[MAX_TEXT_BYTES];
-    uint64_t budget, api_minor, workgroups, allocation, allocations, transfer_queue;
+    uint64_t budget, api_minor, workgroups, allocation, allocations, transfer_queue, driver_id;
     uint64_t keep_failing, cap, residue, refuse_imports, reverse, drop_barriers, late, poison;
+    uint64_t refuse_broken;
     uint64_t fail, lose; /* the numbers that those calls will have */
 } settings;
 
