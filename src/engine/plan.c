@@ -104,7 +104,7 @@ bool tr_plan_model(const tare_model *model, bool copy_weights, tare_plan *plan) 
     uint64_t runtime_bytes = model->runtime->object.memory.committed;
     uint64_t loading_peak = memory->peak_private_bytes + runtime_bytes;
     add(memory, TARE_FOR_STRUCTURE, in_private(runtime_bytes + placement->arena.held_bytes), 1);
-    uint64_t held = memory->total.private_bytes;
+    uint64_t held = runtime_bytes + atomic_load(&model->object.account.private_bytes);
     if (copy_weights)
         loading_peak += plan_copy(memory, model);
 

@@ -94,6 +94,15 @@ static void another_model_can_take_its_memory_and_it_wakes_once_that_is_free(voi
     assert_int_equal(digest_of(r, job_named("complete")), answer);
 }
 
+static void a_model_wakes_within_the_memory_that_it_loaded_in(void **state) {
+    rig *r = *state;
+    recipe tight = {SMALLEST_MODEL, .threads = 2, .context_tokens = 128};
+    tight.memory_limit_bytes = plan_of(r, tight).memory.peak_private_bytes;
+    open_rig(r, tight);
+    put_to_sleep(r);
+    assert_ok(r, tare_step(r->model, &(tare_row){.session = r->session}, 1, &r->err));
+}
+
 static void a_back_end_unloads_only_while_its_models_sleep(void **state) {
     rig *r = *state;
     open_rig(r, small);
@@ -198,6 +207,7 @@ int main(void) {
         TEST(a_copy_refills_an_emptied_session),
         TEST(only_calls_that_compute_wake_it),
         TEST(another_model_can_take_its_memory_and_it_wakes_once_that_is_free),
+        TEST(a_model_wakes_within_the_memory_that_it_loaded_in),
         TEST(a_back_end_unloads_only_while_its_models_sleep),
         TEST(a_cancel_at_any_point_of_waking_loses_nothing),
         TEST(sleep_can_race_with_chats_opens_trims_and_closes),

@@ -48,12 +48,17 @@ size_t tr_cpu_experts_work(const tr_program *program, const tr_kernels *kernels,
     return carver.used;
 }
 
+/* Choices may come from a GPU, and one that goes wrong must not take the host with it. */
+static uint32_t expert_of(const mixture *x, tr_choice choice) {
+    return TR_MIN(choice.expert, x->op->experts.count - 1);
+}
+
 static void sort_visits(mixture *x) {
     const tr_choice *choices = tr_machine_row(x->m, x->op->in[1], 0);
     uint32_t used = x->op->experts.used, total = (uint32_t)x->m->rows * used;
     uint32_t places[TR_MAX_EXPERTS] = {0}; /* first counts, then where the next visit goes */
     for (uint32_t i = 0; i < total; i++)
-        places[choices[i].expert]++;
+        places[expert_of(x, choices[i])]++;
     for (uint32_t expert = 0, first = 0; expert < x->op->experts.count; expert++) {
         uint32_t count = places[expert];
         for (uint32_t at = 0; at < count; at += TR_JOB_TOKENS)
@@ -63,7 +68,7 @@ static void sort_visits(mixture *x) {
         first += count;
     }
     for (uint32_t i = 0; i < total; i++)
-        x->visits[places[choices[i].expert]++] = (visit){i / used, choices[i].weight};
+        x->visits[places[expert_of(x, choices[i])]++] = (visit){i / used, choices[i].weight};
 }
 
 static tr_band band_of(const mixture *x, const tr_weight_info *experts, size_t party_index,

@@ -108,6 +108,8 @@ static const char *what_it_lacks(const survey *s) {
 /* Some drivers offer these without the units for them, or run them slower than dot products: AMD's
  * own before RDNA 3, and Intel's before Xe2. */
 static bool has_fast_matrices(const survey *s) {
+    if (s->properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) /* it crashes at other widths */
+        return s->properties11.subgroupSize == 8;
     if (s->properties12.driverID == VK_DRIVER_ID_AMD_PROPRIETARY ||
         s->properties12.driverID == VK_DRIVER_ID_AMD_OPEN_SOURCE)
         return s->properties13.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
@@ -140,7 +142,11 @@ static bool choose_matrices(survey *s) {
         (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)s->driver->find(s->driver->instance,
                                                                                call);
     uint32_t count = 0, *shape = s->adapter->matrix_shape;
-    if (!list)
+    VkPhysicalDeviceFeatures2 features = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR offered = {0};
+    TR_CHAIN(&features, offered, PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
+    s->driver->GetPhysicalDeviceFeatures2(s->adapter->physical, &features);
+    if (!list || !offered.cooperativeMatrix)
         return true;
     VkCooperativeMatrixPropertiesKHR *all = NULL;
     if (!tr_vulkan_check(NULL, list(s->adapter->physical, &count, NULL), call, s->err) ||
