@@ -106,6 +106,13 @@ static int64_t worker_of(const tr_registration *entry) {
     return entry->is_isolated && entry->driver ? tr_worker_process_id(entry->driver) : 0;
 }
 
+/* Unlocks an entry whose driver may have been asked something. No worker stays without a device. */
+static void rest_and_unlock(tr_registration *entry) {
+    if (entry->is_isolated && entry->driver)
+        tr_worker_rest(entry->driver);
+    tr_mutex_unlock(&entry->lock);
+}
+
 static void close_driver(tr_registration *entry) {
     if (entry->driver)
         entry->backend->close_driver(entry->driver);
@@ -145,7 +152,7 @@ bool tr_registry_load(tr_registry *registry, const char *name, const char *libra
     tr_mutex_lock(&entry->lock);
     bool ok =
         library ? open_named(registry, entry, library, err) : open_driver(registry, entry, err);
-    tr_mutex_unlock(&entry->lock);
+    rest_and_unlock(entry);
     return ok;
 }
 
@@ -187,7 +194,7 @@ bool tr_registry_list(tr_registry *registry, size_t index, tare_device *out) {
         tr_mutex_lock(&entry->lock);
         for (size_t at = 0; !found && describe(registry, entry, at, out); at++)
             found = index-- == 0;
-        tr_mutex_unlock(&entry->lock);
+        rest_and_unlock(entry);
     }
     return found;
 }
@@ -197,7 +204,7 @@ tare_device tr_registry_describe(tr_registry *registry, const tr_device *gpu) {
     tare_device description;
     tr_mutex_lock(&entry->lock);
     describe(registry, entry, gpu->index, &description);
-    tr_mutex_unlock(&entry->lock);
+    rest_and_unlock(entry);
     return description;
 }
 
@@ -222,7 +229,8 @@ static int count_bits(unsigned bits) {
     return bits ? (int)(bits & 1) + count_bits(bits >> 1) : 0;
 }
 
-/* Opens the device with as few of its paths off as make it agree with the CPU. */
+/* Opens the device with as few of its paths off as make it agree with the CPU. A path that the
+ * driver refuses, as when it cannot compile a kernel, is turned off like one that is wrong. */
 static tr_device *open_checked(const tr_registry *registry, tr_registration *entry, size_t index,
                                const tare_device *description, tare_error *err) {
     unsigned paths = (unsigned)description->paths;
@@ -239,9 +247,11 @@ static tr_device *open_checked(const tr_registry *registry, tr_registration *ent
                 entry->verdicts[index] = (tr_verdict){true, false, (uint8_t)off};
                 return device;
             }
+            bool was_refused =
+                device && err->status == TARE_ERROR_DEVICE && !atomic_load(&device->is_lost);
             if (device)
                 entry->backend->close(device);
-            if (!ran)
+            if (!ran && (!was_refused || count == all))
                 return NULL;
         }
     }
@@ -353,7 +363,7 @@ tr_device *tr_registry_acquire_gpu(tr_registry *registry, const char *name, tare
                      reason.message);
             err->status = reason.status;
         }
-        tr_mutex_unlock(&entry->lock);
+        rest_and_unlock(entry);
     }
     if (!device && !err->status && name)
         tr_error_set(err, TARE_ERROR_ARGUMENT,
@@ -363,6 +373,11 @@ tr_device *tr_registry_acquire_gpu(tr_registry *registry, const char *name, tare
     else if (!device && !err->status)
         tr_error_set(err, TARE_ERROR_DEVICE, "the system shows no GPU");
     return device;
+}
+
+bool tr_device_check(const tr_device *device, tare_error *err) {
+    return !atomic_load(&device->is_lost) ||
+           TR_FAIL(err, TARE_ERROR_DEVICE, "the device was lost; the next call opens it again");
 }
 
 void tr_registry_release(tr_registry *registry, tr_device *device) {
