@@ -8,11 +8,13 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(test_support PUBLIC TEST_MODELS="${TARE_TEST_MODELS}")
 target_link_libraries(test_support PUBLIC tare_static PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
+add_dependencies(test_support tare-worker)
 
 file(GLOB_RECURSE programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c tool_*.c)
 if(NOT TARE_HAS_VULKAN)
     list(FILTER programs EXCLUDE REGEX "^backend/vulkan/")
 endif()
+list(FILTER programs EXCLUDE REGEX "^backend/cuda/") # which has its own conditions
 foreach(source ${programs})
     string(REGEX REPLACE "/(test_|tool_)?" "_" name ${source})
     string(REGEX REPLACE "\\.c$" "" name ${name})
@@ -22,19 +24,21 @@ foreach(source ${programs})
     if(source MATCHES "/test_")
         add_test(NAME ${name} COMMAND ${name})
         # With no driver in sight, they stay on the CPU of a machine that has a GPU.
-        set_tests_properties(${name} PROPERTIES ENVIRONMENT
-            "VK_DRIVER_FILES=/no/driver.json;VK_ICD_FILENAMES=/no/driver.json")
+        set_property(TEST ${name} PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=-1
+            HIP_VISIBLE_DEVICES=-1 VK_DRIVER_FILES=/no/driver.json VK_ICD_FILENAMES=/no/driver.json)
     endif()
     if(source MATCHES "^backend/vulkan/")
         target_include_directories(${name} SYSTEM PRIVATE ${TARE_VULKAN_INCLUDE})
     endif()
 endforeach()
+target_compile_definitions(backend_worker_lifetime PRIVATE TEST_WORKER="$<TARGET_FILE:tare-worker>")
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/backend/suite/CMakeLists.txt)
     add_subdirectory(backend/suite)
 endif()
 if(TARE_HAS_VULKAN AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/backend/vulkan/CMakeLists.txt)
     add_subdirectory(backend/vulkan)
 endif()
+add_subdirectory(backend/cuda)
 
 # The newer x86 kernels once more, against emulated intrinsics, so that any machine tests them.
 # Without __OPTIMIZE__ their templates stay plain functions, which compile in seconds. They

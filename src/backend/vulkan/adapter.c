@@ -108,6 +108,8 @@ static const char *what_it_lacks(const survey *s) {
 /* Some drivers offer these without the units for them, or run them slower than dot products: AMD's
  * own before RDNA 3, and Intel's before Xe2. */
 static bool has_fast_matrices(const survey *s) {
+    if (s->properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) /* it crashes at other widths */
+        return s->properties11.subgroupSize == 8;
     if (s->properties12.driverID == VK_DRIVER_ID_AMD_PROPRIETARY ||
         s->properties12.driverID == VK_DRIVER_ID_AMD_OPEN_SOURCE)
         return s->properties13.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
@@ -117,8 +119,9 @@ static bool has_fast_matrices(const survey *s) {
 static bool could_run_matrices(const survey *s) {
     return tr_spirv_of(TR_KERNEL_matmul_cooperative).bytes &&
            has_extension(s, TR_COOPERATIVE_EXTENSION) && has_fast_matrices(s) &&
-           s->features12.shaderFloat16 && s->features12.vulkanMemoryModel && s->features12.vulkanMemoryModelDeviceScope &&
-           s->features13.subgroupSizeControl && s->features13.computeFullSubgroups &&
+           s->features12.shaderFloat16 && s->features12.vulkanMemoryModel &&
+           s->features12.vulkanMemoryModelDeviceScope && s->features13.subgroupSizeControl &&
+           s->features13.computeFullSubgroups &&
            s->properties13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT &&
            s->properties11.subgroupSize * TR_COOPERATIVE_SUBGROUPS <= LEAST_WORKGROUP;
 }
@@ -139,7 +142,11 @@ static bool choose_matrices(survey *s) {
         (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)s->driver->find(s->driver->instance,
                                                                                call);
     uint32_t count = 0, *shape = s->adapter->matrix_shape;
-    if (!list)
+    VkPhysicalDeviceFeatures2 features = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR offered = {0};
+    TR_CHAIN(&features, offered, PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
+    s->driver->GetPhysicalDeviceFeatures2(s->adapter->physical, &features);
+    if (!list || !offered.cooperativeMatrix)
         return true;
     VkCooperativeMatrixPropertiesKHR *all = NULL;
     if (!tr_vulkan_check(NULL, list(s->adapter->physical, &count, NULL), call, s->err) ||
@@ -161,6 +168,15 @@ static bool choose_matrices(survey *s) {
 }
 #endif
 
+/* Mesa's Intel driver accepts a read-only mapping. But its kernel pins the pages for writing at the
+ * next submission, which fails and loses the device, so no trial import can show it. */
+static bool can_import(const survey *s) {
+    const tr_adapter *a = s->adapter;
+    return a->import_alignment && a->about.kind != TARE_DEVICE_DISCRETE &&
+           !a->is_portability_subset &&
+           s->properties12.driverID != VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA;
+}
+
 static uint64_t offered_paths(const survey *s) {
     const tr_adapter *a = s->adapter;
     bool has_dot = s->features13.shaderIntegerDotProduct &&
@@ -168,10 +184,7 @@ static uint64_t offered_paths(const survey *s) {
                     a->about.kind == TARE_DEVICE_SOFTWARE);
     return TARE_PATH_SUBGROUPS | (has_dot ? TARE_PATH_INTEGER_DOT : 0) |
            (a->matrix_shape[0] ? TARE_PATH_COOPERATIVE_MATRIX : 0) |
-           (a->import_alignment && a->about.kind != TARE_DEVICE_DISCRETE &&
-                    !a->is_portability_subset
-                ? TARE_PATH_IMPORT
-                : 0) |
+           (can_import(s) ? TARE_PATH_IMPORT : 0) |
            (a->transfer_family != UINT32_MAX ? TARE_PATH_TRANSFER_QUEUE : 0);
 }
 
