@@ -172,8 +172,8 @@ static bool run_cycle(app_context *app, const audit_settings *s, cycle_figures *
     return ok;
 }
 
-/* Planning may try a driver, and find no use for it. The cycles then stay off it, and the memory
- * that it kept is not held against them. */
+/* Planning may try a driver, and find no use for it. The cycles then stay off it, and what
+ * it kept is not held against them. */
 static void settle_on_cpu(app_context *app, audit *a, model_settings *model) {
     placement_tell(&a->planned, app);
     model->is_placement_told = true;
@@ -182,12 +182,15 @@ static void settle_on_cpu(app_context *app, audit *a, model_settings *model) {
     a->before.private_bytes = now.private_bytes;
     a->before.shared_bytes = now.shared_bytes;
     a->before.mappings = now.mappings;
+    if (a->driver_may_stay)
+        a->before = now;
 }
 
 static bool make_plan(app_context *app, audit *a, model_settings *model, tare_error *err) {
     tare_runtime *runtime = model_open_runtime(model, err);
     bool ok = runtime && model_plan(runtime, model, &a->planned, err);
     tare_runtime_close(runtime);
+    a->driver_may_stay = device_may_start_for_good(&model->device);
     if (ok && !placement_has_gpu(&a->planned) && !device_is_cpu(&model->device))
         settle_on_cpu(app, a, model);
     return ok;

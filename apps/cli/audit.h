@@ -23,6 +23,7 @@ typedef struct cycle_figures {
 typedef struct audit {
     placement planned; /* before the first cycle; each then plans against what is free */
     tr_process_usage before;
+    bool driver_may_stay; /* with threads and descriptors of its own */
     cycle_figures *cycles;
     size_t count;
     tr_buffer findings; /* apart by "; " */

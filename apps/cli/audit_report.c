@@ -1,4 +1,6 @@
 /* Prints the figures of `tare audit`. */
+#include <inttypes.h>
+
 #include "cli/audit.h"
 #include "cli/usage.h"
 
@@ -44,16 +46,29 @@ static void print_device_table(output *out, const audit *a) {
                           "is not judged.\n");
 }
 
-static uint64_t kept_bytes(const audit *a) {
-    uint64_t last = a->cycles[a->count - 1].closed.private_bytes;
-    return last - TR_MIN(last, a->before.private_bytes);
+/* What the process has at the end, above what it began with. */
+static tr_process_usage kept_by(const audit *a) {
+    const tr_process_usage *last = &a->cycles[a->count - 1].closed;
+    return (tr_process_usage){.private_bytes =
+                                  tr_less(last->private_bytes, a->before.private_bytes),
+                              .threads = tr_less(last->threads, a->before.threads),
+                              .descriptors = tr_less(last->descriptors, a->before.descriptors)};
 }
 
 static void print_verdict_beside_driver(output *out, const audit *a) {
     size_t settling = audit_settling_cycles(a);
-    output_print(out, "With the driver unloaded, the process keeps %s more than it began with.\n",
-                 size_text(kept_bytes(a)).text);
-    output_print(out, "Threads and descriptors came back. ");
+    tr_process_usage kept = kept_by(a);
+    output_print(out, "With the back end unloaded, the process keeps %s more than it began with.\n",
+                 size_text(kept.private_bytes).text);
+    if (kept.threads || kept.descriptors)
+        output_print(out,
+                     "CUDA and HIP cannot be ended once started, so %" PRIu64
+                     " thread%s and %" PRIu64
+                     " descriptor%s stay for good; with --isolate none does.\n",
+                     kept.threads, kept.threads == 1 ? "" : "s", kept.descriptors,
+                     kept.descriptors == 1 ? "" : "s");
+    else
+        output_print(out, "Threads and descriptors came back. ");
     if (a->count > settling)
         output_print(out, "No growth past a driver's allowance from cycle %zu to %zu.\n", settling,
                      a->count);
@@ -94,7 +109,9 @@ bool audit_print_json(app_context *app, const audit *a, tare_error *err) {
     placement_put(&a->planned, &json);
     json_put(&json, "driver_figure_is_judged", json_bool(audit_trusts_driver(a)));
     json_put(&json, "settling_cycles", json_size(audit_settling_cycles(a)));
-    json_put(&json, "kept_private_bytes", json_size(kept_bytes(a)));
+    json_put(&json, "kept_private_bytes", json_size(kept_by(a).private_bytes));
+    json_put(&json, "kept_threads", json_size(kept_by(a).threads));
+    json_put(&json, "kept_descriptors", json_size(kept_by(a).descriptors));
     json_put(&json, "plan_peak_private_bytes",
              json_size(a->planned.plan.memory.peak_private_bytes));
     usage_put(&json, "before", &a->before);

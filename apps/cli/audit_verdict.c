@@ -63,11 +63,21 @@ static bool judge_promises(audit *a, tare_error *err) {
             {"workers outlived the model", c->workers_after_close, 0, 0, false}};
         ok = apply(a, checks, TR_COUNT(checks), err);
     }
+    return ok;
+}
+
+/* A driver that stays may keep what it took while it settled, and no more. */
+static bool judge_threads_and_descriptors(audit *a, tare_error *err) {
+    uint64_t threads = a->before.threads, descriptors = a->before.descriptors;
+    bool may_keep = a->driver_may_stay && placement_has_gpu(&a->planned);
+    for (size_t i = 0; may_keep && i < audit_settling_cycles(a); i++) {
+        threads = TR_MAX(threads, a->cycles[i].closed.threads);
+        descriptors = TR_MAX(descriptors, a->cycles[i].closed.descriptors);
+    }
     const tr_process_usage *last = &a->cycles[a->count - 1].closed;
-    const check checks[] = {
-        {"threads grew", last->threads, a->before.threads, 0, false},
-        {"descriptors grew", last->descriptors, a->before.descriptors, 0, false}};
-    return ok && apply(a, checks, TR_COUNT(checks), err);
+    const check checks[] = {{"threads grew", last->threads, threads, 0, false},
+                            {"descriptors grew", last->descriptors, descriptors, 0, false}};
+    return apply(a, checks, TR_COUNT(checks), err);
 }
 
 /* All the memory in the process is tare's or the C library's. */
@@ -113,6 +123,6 @@ static bool judge_beside_driver(audit *a, tare_error *err) {
 }
 
 bool audit_judge(audit *a, tare_error *err) {
-    return judge_promises(a, err) &&
+    return judge_promises(a, err) && judge_threads_and_descriptors(a, err) &&
            (placement_has_gpu(&a->planned) ? judge_beside_driver(a, err) : judge_alone(a, err));
 }

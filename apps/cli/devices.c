@@ -29,14 +29,12 @@ typedef struct listing {
     size_t next_device;
 } listing;
 
-static bool is_vulkan(const char *backend) {
-    return strcmp(backend, "vulkan") == 0;
-}
-
 static const char *caveat_of(const char *backend) {
-    return is_vulkan(backend) ? "this back end has run only on Mesa's lavapipe, and not yet on a "
-                                "real GPU"
-                              : NULL;
+    if (strcmp(backend, DEVICE_CPU) == 0)
+        return NULL;
+    return strcmp(backend, "vulkan") == 0
+               ? "this back end has run only on Mesa's lavapipe, and not yet on a real GPU"
+               : "this back end has run only on an emulator, and not yet on a real GPU";
 }
 
 /* ---- Devices ---- */
@@ -136,7 +134,7 @@ static bool list_backends(listing *l, const device_settings *settings, tare_erro
     bool ok = true;
     for (size_t i = 0; ok && tare_backend_name(i); i++) {
         const char *name = tare_backend_name(i);
-        const char *library = is_vulkan(name) ? settings->vulkan_library : NULL;
+        const char *library = device_library(settings, name);
         tare_error problem;
         bool is_loaded = tare_backend_load(l->runtime, name, library, &problem) == TARE_OK;
         ok = (l->json ? put_backend : print_backend)(l, name, is_loaded ? NULL : problem.message,

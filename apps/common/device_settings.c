@@ -8,11 +8,15 @@
 #define AT(field) offsetof(device_settings, field)
 #define DEVICE_VARIABLE "TARE_DEVICE"
 
-static bool is_word(const char *text, const char *lower_case) {
+static bool starts_with(const char *text, const char *lower_case) {
     for (; *lower_case; text++, lower_case++)
         if (tolower((unsigned char)*text) != *lower_case)
             return false;
-    return !*text;
+    return true;
+}
+
+static bool is_word(const char *text, const char *lower_case) {
+    return starts_with(text, lower_case) && !text[strlen(lower_case)];
 }
 
 path_names device_path_names(uint64_t paths) {
@@ -79,7 +83,7 @@ static bool parse_paths(const flag_use *use, tare_error *err) {
 
 const flag_spec device_placement_flags[] = {
     {"-dev --device", "NAME", parse_name, AT(name),
-     .help = "Vulkan0, vulkan, none or auto [$" DEVICE_VARIABLE ", or the best GPU]"},
+     .help = "CUDA0, hip, vulkan, none, ... [$" DEVICE_VARIABLE ", or the best GPU]"},
     {"--list-devices", NULL, flag_set, AT(wants_list), .help = "list the devices, and do no more"},
     {"-ngl --gpu-layers --n-gpu-layers", "N|auto|all", flag_amount, AT(gpu_layers), .least = -2,
      .most = AMOUNT_ALL, .help = "the last N layers run on the GPU [auto: what fits]"},
@@ -100,8 +104,12 @@ const flag_spec device_driver_flags[] = {
      .help = "leave these of the paths in `tare devices` unused"},
     {"--vulkan-library", "FILE", flag_text, AT(vulkan_library),
      .help = "the Vulkan loader to open [the system's]"},
+    {"--cuda-library", "FILE", flag_text, AT(cuda_library),
+     .help = "CUDA's driver to open [the system's]"},
+    {"--hip-library", "FILE", flag_text, AT(hip_library),
+     .help = "HIP's runtime to open [the system's]"},
     {"--isolate", NULL, set_isolated, AT(isolate),
-     .help = "run each back end in a worker process, which ends with the model"},
+     .help = "run each back end in a worker, which ends with the model [only HIP]"},
     {"--no-isolate", NULL, set_not_isolated, AT(isolate), .help = "run them all in this process"},
     {"--worker", "FILE", flag_text, AT(worker_path),
      .help = "that worker [tare-worker, beside tare or on $PATH]"},
@@ -120,6 +128,35 @@ bool device_is_cpu(const device_settings *settings) {
     const char *name = device_name(settings);
     return name ? is_word(name, DEVICE_CPU)
                 : settings->gpu_layers.is_given && !settings->gpu_layers.value;
+}
+
+const char *device_library(const device_settings *settings, const char *backend) {
+    return is_word(backend, "vulkan") ? settings->vulkan_library
+           : is_word(backend, "cuda") ? settings->cuda_library
+           : is_word(backend, "hip")  ? settings->hip_library
+                                      : NULL;
+}
+
+bool device_load_libraries(const device_settings *settings, tare_runtime *runtime,
+                           tare_error *err) {
+    for (size_t i = 0; tare_backend_name(i); i++) {
+        const char *backend = tare_backend_name(i), *library = device_library(settings, backend);
+        if (library && tare_backend_load(runtime, backend, library, err) != TARE_OK)
+            return false;
+    }
+    return true;
+}
+
+static bool may_load(const device_settings *settings, const char *backend) {
+    const char *name = device_name(settings);
+    return !name || starts_with(name, backend) || device_library(settings, backend);
+}
+
+bool device_may_start_for_good(const device_settings *settings) {
+    if (device_is_cpu(settings) || settings->isolate == TARE_ISOLATE_ON)
+        return false;
+    return may_load(settings, "cuda") ||
+           (settings->isolate == TARE_ISOLATE_OFF && may_load(settings, "hip"));
 }
 
 void device_apply_to_runtime(const device_settings *settings, tare_runtime_options *options) {

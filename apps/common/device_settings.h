@@ -13,7 +13,8 @@ typedef struct device_settings {
     uint64_t budget_bytes;
     uint64_t submission_multiplies;
     uint64_t paths_off;
-    const char *vulkan_library, *worker_path;
+    const char *vulkan_library, *cuda_library, *hip_library;
+    const char *worker_path;
     tare_isolation isolate;
     bool streams_weights;
     bool encoder_on_cpu;
@@ -28,6 +29,15 @@ const char *device_name(const device_settings *settings);
 
 /* Whether the settings rule out a GPU. */
 bool device_is_cpu(const device_settings *settings);
+
+/* The driver's library that a flag names for a back end, or NULL. */
+const char *device_library(const device_settings *settings, const char *backend);
+
+/* Opens the drivers whose libraries are named. */
+bool device_load_libraries(const device_settings *settings, tare_runtime *runtime, tare_error *err);
+
+/* Whether CUDA or HIP may be started in this process, where neither can ever be ended. */
+bool device_may_start_for_good(const device_settings *settings);
 
 void device_apply_to_runtime(const device_settings *settings, tare_runtime_options *options);
 void device_apply(const device_settings *settings, tare_model_options *options);

@@ -102,9 +102,8 @@ tare_runtime *model_open_runtime(const model_settings *settings, tare_error *err
     if (will_compute(settings))
         device_apply_to_runtime(&settings->device, &options);
     tare_runtime *runtime = tare_runtime_open(&options, err);
-    const char *library = settings->device.vulkan_library;
-    if (runtime && library && will_compute(settings) && !device_is_cpu(&settings->device) &&
-        tare_backend_load(runtime, "vulkan", library, err) != TARE_OK) {
+    if (runtime && will_compute(settings) && !device_is_cpu(&settings->device) &&
+        !device_load_libraries(&settings->device, runtime, err)) {
         tare_runtime_close(runtime);
         return NULL;
     }

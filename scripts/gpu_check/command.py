@@ -55,7 +55,12 @@ def setting_of(arguments: argparse.Namespace) -> Setting:
     if arguments.emulate:
         libraries = dict.fromkeys(["cuda", "hip"], folder / "tests" / "libcuda_standin.so")
     return Setting(
-        folder, libraries, arguments.model, arguments.llama_bench, arguments.quick, arguments.emulate
+        folder,
+        libraries,
+        arguments.model,
+        arguments.llama_bench,
+        arguments.quick,
+        arguments.emulate,
     )
 
 
@@ -75,7 +80,7 @@ def parse_arguments() -> argparse.Namespace:
         "--emulate",
         action="store_true",
         help="check CUDA and HIP with no card: on the tests' stand-in driver and emulator, built "
-        "in build-asan with the sanitizers. It is slow, and -m adds a model to compare, not to time",
+        "in build-asan with the sanitizers. It is slow. -m adds a model to compare",
     )
     arguments = parser.parse_args()
     if arguments.minutes is None:

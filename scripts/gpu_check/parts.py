@@ -115,7 +115,12 @@ class Checks:
         if company == "torch" and self.setting.emulates:
             raise Skip("PyTorch needs a real card")
         words: Words = [sys.executable, Path(__file__).with_name("host.py")]
-        words += [self.setting.build / "lib" / "libtare.so", self.tiny, self.device["name"], company]
+        words += [
+            self.setting.build / "lib" / "libtare.so",
+            self.tiny,
+            self.device["name"],
+            company,
+        ]
         judge_memory(part.run(*words, *filter(None, [self.library])).json(), part)
 
     def against_targets(self, part: Part) -> None:

@@ -58,7 +58,9 @@ def _paragraphs(section: Section) -> Iterator[str]:
             if part.result == "FAILED":
                 yield f"Failed: {part.name}"
                 yield f"```\n{part.complaint}\n```"
-    skipped = [f"{p.table}, {p.name}: {p.complaint}." for p in section.parts if p.result == "skipped"]
+    skipped = [
+        f"{p.table}, {p.name}: {p.complaint}." for p in section.parts if p.result == "skipped"
+    ]
     if skipped := skipped + section.skipped:
         yield "### Skipped"
         yield "\n".join(f"- {line}" for line in skipped)

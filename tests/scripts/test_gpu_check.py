@@ -1,14 +1,19 @@
-"""scripts/gpu-check, on a software driver and on the stand-in for a faulty GPU."""
+"""scripts/gpu-check, on a software driver and on the stand-ins for GPUs."""
 
+import os
 import re
 import subprocess
 import sys
+import time
+from math import prod
 from pathlib import Path
 
 import pytest
 from gguf import GGUFReader, dequantize
-from gpu_check.command import TINY
-from model_maker.plain_gguf import write_plain_gguf
+from gpu_check.building import amd_targets, nvidia_targets
+from gpu_check.models import LLAMA, TINY_LLAMA, TINY_QWEN3
+from gpu_check.promises import judge_memory, judge_speed
+from gpu_check.running import Part
 from model_maker.shape import tensors_of
 from support.vulkan import drivers
 
@@ -49,17 +54,109 @@ def faulty_gpu(build_dir, check, lavapipe):
 
 
 def results(report):
-    return dict(re.findall(r"^\| ([^|]+) \| (passed|FAILED|not run) \|", report, re.MULTILINE))
+    return dict(
+        re.findall(r"^\| ([^|]+) \| (passed|FAILED|skipped|not run) \|", report, re.MULTILINE)
+    )
 
 
-def test_the_models_have_the_weights_that_were_asked_for(tmp_path):
-    write_plain_gguf(tmp_path / "plain.gguf", TINY)
-    read = GGUFReader(tmp_path / "plain.gguf").tensors
-    for found, wanted in zip(read, tensors_of(TINY), strict=True):
+def performed(work):
+    part = Part("", "", work)
+    part.perform()
+    return part
+
+
+@pytest.mark.parametrize("model", [TINY_QWEN3, TINY_LLAMA], ids=lambda model: model.name)
+def test_the_models_have_the_weights_that_were_asked_for(tmp_path, model):
+    read = GGUFReader(model.path_in(tmp_path)).tensors
+    for found, wanted in zip(read, tensors_of(model.shape), strict=True):
         values = dequantize(found.data, found.tensor_type)
         assert (found.name, values.shape) == (wanted.name, wanted.sizes)
         assert values.mean() == pytest.approx(wanted.mean, abs=wanted.spread / 3)
         assert values.std() == pytest.approx(wanted.spread, rel=0.25)
+
+
+def test_the_timed_llama_has_the_published_count_of_weights():
+    assert sum(prod(tensor.sizes) for tensor in tensors_of(LLAMA.shape)) == 6_738_415_616
+
+
+def test_only_the_local_cards_targets_are_built(tmp_path):
+    assert nvidia_targets("9.0\n12.0\n9.0\n6.1\n") == ["90", "120"]
+    assert nvidia_targets("NVIDIA-SMI has failed") == []
+    for node, version in enumerate([0, 90010, 110501]):
+        (tmp_path / str(node)).mkdir()
+        (tmp_path / str(node) / "properties").write_text(f"a 1\ngfx_target_version {version}\n")
+    assert amd_targets(tmp_path) == ["gfx90a", "gfx1151"]
+
+
+@pytest.mark.parametrize(
+    ("process", "card", "is_intact", "complaint"),
+    [
+        ((None, 500, None), (9, 509, 900), None, ""),
+        ((600, 1100, 600), (600, 1100, 600), True, ""),
+        ((600, 1100, 600), (600, 1100, 600), False, "tensor"),
+        ((600, 1100, 602), (600, 1100, 600), True, "process holds 2.0 MiB more"),
+        ((None, None, None), (9, 509, 11), None, ""),
+        ((None, None, None), (9, 509, 167), None, "card holds 158.0 MiB more"),
+        ((None, None, None), (9, 9, 9), None, "did not rise"),
+    ],
+)
+def test_memory_is_judged_by_the_process_or_else_the_card(process, card, is_intact, complaint):
+    found = {"is_intact": is_intact}
+    for when, own, total in zip(["before", "loaded", "after"], process, card, strict=True):
+        found[when] = {"process": own and own << 20, "card": total << 20}
+    part = performed(lambda part: judge_memory(found, part))
+    assert (part.result, complaint in part.complaint) == ("FAILED" if complaint else "passed", True)
+
+
+@pytest.mark.parametrize(
+    ("rates", "is_h100", "result"),
+    [
+        ((11263, 400), True, "passed"),
+        ((11262, 500), True, "FAILED"),
+        ((20000, 399), True, "FAILED"),
+        ((100, 10), False, "passed"),
+    ],
+)
+def test_only_an_h100_is_held_to_the_targets(rates, is_h100, result):
+    rows = [{"avg_ts": rate, "stddev_ts": 0} for rate in rates]
+    part = performed(lambda part: judge_speed(rows, is_h100, part))
+    assert part.result == result
+    assert ("of 11,263" in part.facts["Prompt of 512"]) == is_h100
+
+
+@pytest.mark.full
+def test_both_emulated_cards_pass_what_can_be_run(check, cuda_standin):
+    cuda_standin("cuda"), cuda_standin("hip")
+    status, report = check("--emulate", "--quick")
+    assert status == 0, report
+    for card in report.split("\n## ")[2:]:
+        for name in ("with every path", "sleep and wake", f"random-{TINY_QWEN3.name}, streamed"):
+            assert results(card)[name] == "passed"
+        assert "this is the emulator" in card
+    assert re.findall(r"^## (\w+):", report, re.MULTILINE) == ["CUDA0", "HIP0"]
+    assert "beside PyTorch: PyTorch needs a real card" in report
+
+
+def test_a_card_that_computes_nothing_fails_with_its_reason(check, cuda_standin):
+    cuda_standin("cuda")
+    environment = os.environ | {"TARE_CUDA_STANDIN": "hollow"}
+    status, report = check("--emulate", "--quick", "--device", "cuda", environment=environment)
+    assert status == 1 and "disagree with the CPU" in report
+    assert set(list(results(report).values())[1:]) == {"FAILED", "skipped"}
+
+
+def test_a_host_program_sees_the_context_come_and_go(build_dir, cuda_standin, tmp_path):
+    command = [sys.executable, "-S", SCRIPT.with_name("gpu_check") / "host.py"]
+    command += [build_dir / "lib" / "libtare.so", TINY_LLAMA.path_in(tmp_path), "CUDA0"]
+
+    def judge(company, part):
+        part.deadline = time.monotonic() + 600
+        judge_memory(part.run(*command, company, cuda_standin("cuda")).json(), part)
+
+    alone = performed(lambda part: judge("alone", part))
+    assert (alone.result, alone.facts.get("After close")) == ("passed", "0.0 MiB"), alone.complaint
+    beside = performed(lambda part: judge("torch", part))
+    assert beside.result == "skipped" and "has no torch" in beside.complaint
 
 
 @pytest.mark.full
@@ -99,7 +196,7 @@ def test_a_software_device_is_not_checked_unless_named(check, lavapipe):
 def test_without_a_driver_the_report_says_so(check):
     status, report = check()
     assert (status, results(report)) == (1, {"find the devices": "FAILED"})
-    assert "Vulkan does not load" in report or "There is no GPU" in report
+    assert all(words in report for words in ["There is no GPU", "cuda: ", "hip: ", "vulkan: "])
 
 
 def test_a_program_that_hangs_is_stopped(check, tmp_path):

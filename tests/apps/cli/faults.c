@@ -1,5 +1,6 @@
 /* Preloaded by tests. Leaks what $LEAK names, $LEAK_TIMES over, each time that a model is
- * mapped, and grants only the first $RESERVATIONS requests for memory. */
+ * mapped, and grants only the first $RESERVATIONS requests for memory. Once $LASTING_DRIVER is
+ * loaded it keeps one thread and one descriptor, as CUDA's does. */
 #include <dlfcn.h>
 #include <linux/mman.h>
 #include <pthread.h>
@@ -31,6 +32,17 @@ static long times_to_leak(int access, int descriptor) {
     return times ? strtol(times, NULL, 10) : 1;
 }
 
+static void start_for_good(int descriptor) {
+    static bool has_started;
+    const char *driver = getenv("LASTING_DRIVER");
+    pthread_t thread;
+    if (has_started || !driver || descriptor < 0 || !dlopen(driver, RTLD_LAZY | RTLD_NOLOAD))
+        return;
+    has_started = true;
+    dup(descriptor);
+    pthread_create(&thread, NULL, sleep_for_ever, NULL);
+}
+
 static bool runs_out(int descriptor) {
     static long granted;
     const char *most = getenv("RESERVATIONS");
@@ -43,6 +55,7 @@ map_fn mmap64;
 void *mmap64(void *start, size_t size, int access, int flags, int descriptor, off_t offset) {
     map_fn *map;
     *(void **)&map = dlsym(RTLD_NEXT, "mmap64");
+    start_for_good(descriptor);
     if (runs_out(descriptor))
         size = SIZE_MAX / 2; /* so that the system itself refuses */
     for (long left = times_to_leak(access, descriptor); left > 0; left--) {

@@ -56,7 +56,7 @@ def places(log):
 
 def test_each_lavapipe_is_listed_as_a_software_device(succeed, driver):
     env = driver.environment()
-    cpu, vulkan = json.loads(succeed("devices", "--json", env=env))["backends"]
+    cpu, vulkan, *_ = json.loads(succeed("devices", "--json", env=env))["backends"]
     (processor,), (device,) = cpu["devices"], vulkan["devices"]
     assert processor["total_bytes"] == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     assert (device["name"], device["kind"], device["problem"]) == ("Vulkan0", "software", None)
@@ -94,7 +94,7 @@ def test_list_devices_needs_no_model(succeed, command):
 
 
 def shows_a_gpu():
-    nodes = ["dri/renderD*", "nvidiactl", "dxg", "kgsl-3d0", "mali0"]
+    nodes = ["dri/renderD*", "nvidiactl", "kfd", "dxg", "kgsl-3d0", "mali0"]
     return any(list(Path("/dev").glob(node)) for node in nodes)
 
 
@@ -139,7 +139,7 @@ def test_a_flag_overrides_the_variable(call, model):
     [
         ("-dev Vulkan7", "", 1, "tare: there is no device 'Vulkan7'"),
         ("", "Vulkan7", 1, "TARE_DEVICE=Vulkan7: there is no device"),
-        ("-dev CUDA0", "", 2, "there is no device 'CUDA0'"),
+        ("-dev Abacus0", "", 2, "there is no device 'Abacus0'"),
         ("--vulkan-library absent.so", "", 1, "absent.so"),
         ("-dev vulkan -ngl all --device-budget 4K", "", 1, "Vulkan0's memory"),
     ],
