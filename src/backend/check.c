@@ -35,6 +35,7 @@ static const uint32_t widths[VALUE_COUNT] = {[ROWS] = sizeof(tr_row) / sizeof(fl
                                              WIDTH,
                                              WIDTH};
 
+/* The last scale is a subnormal 16-bit float. Real models have many, and a GPU may flush them. */
 static const struct matrix {
     tr_type type;
     uint32_t rows;
@@ -42,8 +43,8 @@ static const struct matrix {
     float scale;       /* that keeps values near 1 */
 } matrices[WEIGHT_COUNT] = {[GAINS] = {TR_F16, 1, 0, 1}, {TR_Q8_0, WIDTH, 0, 1e-3f},
                             {TR_Q8_0, HEAD, 0, 1e-3f},   {TR_F16, HEAD, 0, 0.2f},
-                            {TR_Q4_K, WIDTH, 0, 3e-4f},  {TR_Q4_K, WIDTH, 0, 3e-4f},
-                            {TR_Q6_K, WIDTH, 208, 3e-4f}};
+                            {TR_Q4_K, WIDTH, 0, 3e-4f},  {TR_Q4_K, WIDTH, 0, 18e-4f},
+                            {TR_Q6_K, WIDTH, 208, 5e-5f}};
 
 #define CACHE .cache = {0, 1, HEAD, {TR_F16, TR_F16}}
 
