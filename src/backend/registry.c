@@ -117,6 +117,9 @@ static void close_driver(tr_registration *entry) {
     if (entry->driver)
         entry->backend->close_driver(entry->driver);
     entry->driver = NULL;
+}
+
+static void forget_verdicts(tr_registration *entry) {
     memset(entry->verdicts, 0, sizeof entry->verdicts);
 }
 
@@ -135,6 +138,8 @@ static bool open_named(const tr_registry *registry, tr_registration *entry, cons
         return TR_FAIL(err, TARE_ERROR_BUSY,
                        "the %s back end is loaded from another library; unload it first",
                        entry->backend->name);
+    if (!entry->driver)
+        forget_verdicts(entry);
     char before[sizeof entry->library];
     memcpy(before, entry->library, sizeof before);
     memcpy(entry->library, library, size + 1);
@@ -162,8 +167,10 @@ bool tr_registry_unload(tr_registry *registry, const char *name, tare_error *err
         return false;
     tr_mutex_lock(&entry->lock);
     bool is_free = !entry->devices;
-    if (is_free)
+    if (is_free) {
         close_driver(entry);
+        forget_verdicts(entry);
+    }
     tr_mutex_unlock(&entry->lock);
     return is_free || TR_FAIL(err, TARE_ERROR_BUSY,
                               "a model uses the %s back end; close it or put it to sleep first",

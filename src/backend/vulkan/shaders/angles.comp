@@ -8,7 +8,7 @@ ARGUMENTS {
     uvec3 origin;
     uint pairs;
     float magnitude;
-    OPERANDS Floats result;
+    OPERANDS WritableFloats result;
     Rows rows;
     Floats constants; /* the frequencies, then each pair's axis */
 };

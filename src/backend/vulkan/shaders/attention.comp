@@ -20,7 +20,7 @@ ARGUMENTS {
     uint splits;
     uint first_page; /* past 0, it goes on from the shares that the last launch left */
     uint keys_start, values_start, head_bytes;
-    OPERANDS Vectors shares;
+    OPERANDS WritableVectors shares;
     Floats queries;
     Rows rows;
 };

@@ -1,5 +1,5 @@
 /* Writes a group of inputs as TR_AS_BYTES. Its scales are the unit, then each half's sum. */
-void put_as_bytes(Quads to, uint row, uint groups, uint index, vec4 values[8]) {
+void put_as_bytes(WritableQuads to, uint row, uint groups, uint index, vec4 values[8]) {
     uint largest_bits = 0;
     UNROLLED
     for (int i = 0; i < 8; i++)

@@ -17,8 +17,13 @@
 #define HAS(flag) ((flags & (flag)) != 0)
 #define UNROLLED [[unroll]]
 
+/* NAME is for what a launch only reads, which a driver may then cache and reorder freely. */
+#define REFERENCE(alignment) layout(buffer_reference, std430, buffer_reference_align = alignment)
 #define ARRAY(name, type, alignment)                                                               \
-    layout(buffer_reference, std430, buffer_reference_align = alignment) buffer name {             \
+    REFERENCE(alignment) readonly restrict buffer name {                                           \
+        type at[];                                                                                 \
+    };                                                                                             \
+    REFERENCE(alignment) buffer Writable##name {                                                   \
         type at[];                                                                                 \
     }
 

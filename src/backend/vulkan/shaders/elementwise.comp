@@ -9,7 +9,7 @@ ARGUMENTS {
     uint flags, mode, width;
     uint count;   /* inject: the width of `other`; mix: the experts used */
     uint part_at; /* inject: where its part of `other` starts */
-    OPERANDS Floats result;
+    OPERANDS WritableFloats result;
     Floats x, other;
     Words guide; /* the picks, the rows or the choices */
 };

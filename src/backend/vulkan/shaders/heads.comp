@@ -9,7 +9,7 @@ ARGUMENTS {
     uint flags, size, heads, pairs;
     float epsilon;
     uint cache_type, part_start, head_bytes;
-    OPERANDS Floats result;
+    OPERANDS WritableFloats result;
     Floats x, angles, gains;
     Rows rows;
 };
@@ -52,10 +52,10 @@ void store_codes(Part part, uint slot, uint four, uint place) {
                       ? 0x7e00 /* NaN */
                       : halves_of(vec4(min(uintBitsToFloat(largest) / 127, MOST_SCALE))).x;
     float scale = unpackHalf2x16(stored).x;
-    part.page.at[part.start / 4 + place] =
+    WritableWords(part.page).at[part.start / 4 + place] =
         packSnorm4x8(four_at(four) * (scale > 0 ? 1 / (127 * scale) : 0));
     if (four % 8 == 0)
-        Shorts(part.page).at[scale_place(part, slot, four)] = uint16_t(stored);
+        WritableShorts(part.page).at[scale_place(part, slot, four)] = uint16_t(stored);
 }
 
 void store() {
@@ -67,7 +67,7 @@ void store() {
         vec4 values = four_at(four); /* a clamp might lose a NaN */
         values = mix(values, sign(values) * MOST_HALF, greaterThan(abs(values), vec4(MOST_HALF)));
         if (cache_type == F16)
-            Pairs(part.page).at[part.start / 8 + place] = halves_of(values);
+            WritablePairs(part.page).at[part.start / 8 + place] = halves_of(values);
         else
             store_codes(part, slot % PAGE_SLOTS, four, place);
     }

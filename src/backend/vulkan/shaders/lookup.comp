@@ -10,7 +10,7 @@ ARGUMENTS {
     uint width, row_bytes;
     uint first_row, piece_rows; /* the piece of the table that `weights` points to */
     uint side;
-    OPERANDS Floats result;
+    OPERANDS WritableFloats result;
     Words weights, table;
     Rows rows; /* or the places in the grid */
     Floats embeddings;

@@ -7,9 +7,9 @@ layout(local_size_x = 128) in; /* the most fours that a head has */
 ARGUMENTS {
     uvec3 origin;
     uint flags, row_count, heads, size, splits;
-    OPERANDS Floats result;
+    OPERANDS WritableFloats result;
     Vectors shares;
-    Quads bytes;
+    WritableQuads bytes;
 };
 
 #include "bytes.glsl"

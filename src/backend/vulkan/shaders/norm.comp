@@ -8,9 +8,9 @@ ARGUMENTS {
     uvec3 origin;
     uint flags, size;
     float epsilon;
-    OPERANDS Floats result;
+    OPERANDS WritableFloats result;
     Floats x, gains, bias;
-    Quads bytes;
+    WritableQuads bytes;
 };
 
 #include "bytes.glsl"

@@ -7,7 +7,7 @@ layout(local_size_x = 128) in;
 ARGUMENTS {
     uvec3 origin;
     uint form, width;
-    OPERANDS Quads result;
+    OPERANDS WritableQuads result;
     Floats x;
 };
 
@@ -40,13 +40,13 @@ void write_halves(uint groups) {
     for (uint i = THREAD; i < 8 * groups; i += gl_WorkGroupSize.x) {
         vec4 values = vector_at(i) * inverse;
         uvec2 halves = halves_of(values);
-        Pairs(result).at[2 * at + i] = halves;
+        WritablePairs(result).at[2 * at + i] = halves;
         if (form == TR_AS_SPLIT)
-            Pairs(result).at[2 * (at + stride) + i] =
+            WritablePairs(result).at[2 * (at + stride) + i] =
                 halves_of((values - floats_of_halves(halves)) / REST_UNIT);
     }
     if (THREAD < (form == TR_AS_SPLIT ? 2 : 1))
-        Vectors(result).at[at + THREAD * stride + 4 * groups] =
+        WritableVectors(result).at[at + THREAD * stride + 4 * groups] =
             vec4(THREAD == 0 ? unit : unit * REST_UNIT);
 }
 
@@ -54,7 +54,7 @@ void main() {
     uint groups = divide_up(width, TR_GROUP);
     if (form == TR_AS_FLOATS) {
         for (uint i = THREAD; i < 8 * groups; i += gl_WorkGroupSize.x)
-            Vectors(result).at[PLACE.x * 8 * groups + i] = vector_at(i);
+            WritableVectors(result).at[PLACE.x * 8 * groups + i] = vector_at(i);
     } else if (form == TR_AS_BYTES) {
         for (uint index = THREAD; index < groups; index += gl_WorkGroupSize.x) {
             vec4 values[8];

@@ -8,10 +8,11 @@ ARGUMENTS {
     uint result_width, tokens;
     uint used; /* experts, by each row */
     uint first_expert, piece_experts, expert_bytes;
-    OPERANDS Floats result;
+    OPERANDS WritableFloats result;
     Words weights, ups, table;
     Quads x;
-    Floats other, bias;
+    WritableFloats other; /* it may be the result */
+    Floats bias;
     Words visits;
 };
 

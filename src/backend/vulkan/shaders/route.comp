@@ -8,7 +8,7 @@ layout(local_size_x = 128) in;
 ARGUMENTS {
     uvec3 origin;
     uint flags, count, used;
-    OPERANDS Pairs choices;
+    OPERANDS WritablePairs choices;
     Floats scores;
 };
 

@@ -7,7 +7,7 @@ layout(local_size_x = 256) in;
 ARGUMENTS {
     uvec3 origin;
     uint row_count, used;
-    OPERANDS Words lists;
+    OPERANDS WritableWords lists;
     Pairs choices;
 };
 
