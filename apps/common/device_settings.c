@@ -109,7 +109,7 @@ const flag_spec device_driver_flags[] = {
     {"--hip-library", "FILE", flag_text, AT(hip_library),
      .help = "HIP's runtime to open [the system's]"},
     {"--isolate", NULL, set_isolated, AT(isolate),
-     .help = "run each back end in a worker, which ends with the model [only HIP]"},
+     .help = "run each back end in a worker, ended with the model [only HIP]"},
     {"--no-isolate", NULL, set_not_isolated, AT(isolate), .help = "run them all in this process"},
     {"--worker", "FILE", flag_text, AT(worker_path),
      .help = "that worker [tare-worker, beside tare or on $PATH]"},

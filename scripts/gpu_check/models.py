@@ -6,6 +6,7 @@ from pathlib import Path
 from model_maker.plain_gguf import Q4_0, Q4_K, Blocks, write_plain_gguf
 from model_maker.shape import Shape
 
+from gpu_check.building import ROOT
 from gpu_check.running import Failure
 
 
@@ -24,6 +25,12 @@ class Model:
         except OSError as error:
             raise Failure(f"{path} cannot be written: {error.strerror}") from None
         return path
+
+
+def models_of_the_tests() -> list[Path]:
+    """Writing these takes Python's packages, so they are used only if they are there."""
+    found = sorted((ROOT / "build" / "models").glob("tiny-*.gguf"))
+    return [path for path in found if "mmproj" not in path.name]
 
 
 _QWEN3 = Shape(

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpu_check.models import LLAMA, QWEN3, TINY_LLAMA, TINY_QWEN3
+from gpu_check.models import LLAMA, QWEN3, TINY_LLAMA, TINY_QWEN3, models_of_the_tests
 from gpu_check.promises import GENERATED, PROMPT, judge_memory, judge_speed
 from gpu_check.running import Failure, Part, Skip, Words, mebibytes, rate
 
@@ -26,7 +26,7 @@ TRAFFIC = {"submissions": "submissions", "dispatches": "dispatches", "sent_bytes
 
 
 TEXT = "The quick brown fox jumps over the lazy dog, and then it does so all over again. " * 4
-# Devices round differently from the CPU. A kernel that is wrong gives a hundred times this.
+# Rounding gives about a tenth of this.
 MOST_DIVERGENCE = 0.01
 PLACEMENTS: dict[str, Words] = {
     "full": ["-ngl", "all"],
@@ -255,11 +255,11 @@ class Checks:
     def model_parts(self) -> Iterator[Part]:
         models = [self.tiny] if self.setting.quick else [self.tiny, TINY_LLAMA.path_in(self.folder)]
         if self.setting.emulates:
-            models += self.setting.models
+            models += self.setting.models + ([] if self.setting.quick else models_of_the_tests())
         for model in models:
             for name, flags in PLACEMENTS.items():
                 work = partial(self.whole_model, model, flags)
-                yield Part("Whole models against the CPU", f"{model.stem}, {name}", work, 0.5)
+                yield Part("Whole models against the CPU", f"{model.stem}, {name}", work)
 
     def timed_models(self) -> list[Path]:
         if self.setting.emulates:
@@ -294,6 +294,8 @@ class Checks:
         if self.backend == "hip":
             yield "The card's memory in a host program: HIP has no figure for a process."
         if self.setting.emulates:
+            if not models_of_the_tests():
+                yield "The other tiny models, with experts: `make test` has not written them."
             yield "Speed, the real driver and the compiled kernels: this is the emulator."
             return
         if self.backend != "vulkan" and (self.is_brief or not self.has_targets()):
