@@ -36,11 +36,12 @@ GPUS = ("debian", "conda", "cuda", "hip")  # two of lavapipe, and the emulator
 
 
 def sampled(names, cases, quick):
-    """Runs each case on each GPU. Outside the full run, only the quick ones, on two of them."""
+    """Runs each case on each GPU. Outside the full run, only the quick ones on Debian's
+    lavapipe, and the first of them on CUDA."""
     assert set(quick) <= set(cases)
-    full = pytest.mark.full
+    full, short = pytest.mark.full, {"debian": quick, "cuda": quick[:1]}
     marked = [
-        pytest.param(gpu, *case, marks=[] if gpu in ("debian", "cuda") and case in quick else full)
+        pytest.param(gpu, *case, marks=[] if case in short.get(gpu, []) else full)
         for gpu in GPUS
         for case in cases
         if gpu in GPUS[:2] or "imported" not in case

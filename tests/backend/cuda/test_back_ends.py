@@ -10,7 +10,7 @@ import pytest
 FOLDER = Path(__file__).parent
 
 FULL = ("any_call_may_fail_with_some_", "any_call_may_fail_with_an_", "any_call_may_fail_while_a_")
-SANITIZED = ("any_call_may_fail_while_streaming", "the_hosts_context_")
+SANITIZED = ("whole_models_", "any_call_may_fail_while_streaming")
 
 # The two back ends share their code, so the quick run gives HIP what differs.
 QUICK_FOR_HIP = ("any_call_may_fail_with_res", "the_hosts_context_", "only_hip_", "falls_back_")

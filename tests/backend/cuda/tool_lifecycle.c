@@ -9,6 +9,22 @@
 
 #define CYCLES 1000
 
+/* tests/model has the exact comparisons, which cannot run under the sanitizers. */
+static void whole_models_answer_as_the_cpu(void **state) {
+    const recipe recipes[] = {{.path = QUANTISED_MODEL}, seeing(EXPERTS_GGUF)};
+    rig *r = *state;
+    open_runtime(r, (recipe){0}, TARE_ISOLATE_OFF);
+    assert_ok(r, load_backend(r));
+    for (size_t i = 0; i < TR_COUNT(recipes); i++) {
+        r->recipe.path = recipes[i].path;
+        r->recipe.projector_path = recipes[i].projector_path;
+        r->recipe.image_min_tokens = recipes[i].image_min_tokens;
+        assert_ok(r, rig_load(r));
+        assert_answers_as_the_cpu(r);
+        drop_model(r);
+    }
+}
+
 /* ---- Giving back ---- */
 
 /* The first and the last cycle run their kernels. */
@@ -285,6 +301,7 @@ static void only_hip_has_a_worker_by_default_and_sleep_ends_it(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
+        GPU_TEST(whole_models_answer_as_the_cpu),
         GPU_TEST(a_thousand_cycles_leave_nothing),
         GPU_TEST(sleep_gives_back_the_context_and_waking_makes_another),
         GPU_TEST(steady_generation_is_one_launch_a_token),

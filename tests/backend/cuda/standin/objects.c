@@ -38,10 +38,12 @@ object *object_use(kind type, const void *wanted) {
 void object_remove(object *gone) {
     object **link = &objects;
     while (*link != gone) {
-        if ((*link)->owner == gone->handle) /* and so newer, as is all that it owns in turn */
+        if ((*link)->owner == gone->handle) { /* what it owns is newer, and so comes first */
             object_remove(*link);
-        else
+            link = &objects;
+        } else {
             link = &(*link)->next;
+        }
     }
     *link = gone->next;
     if (gone->release)
