@@ -26,7 +26,7 @@ TRAFFIC = {"submissions": "submissions", "dispatches": "dispatches", "sent_bytes
 
 
 TEXT = "The quick brown fox jumps over the lazy dog, and then it does so all over again. " * 4
-# Rounding gives about a tenth of this.
+# Rounding has given up to 0.003, and a different model gives 3.
 MOST_DIVERGENCE = 0.01
 PLACEMENTS: dict[str, Words] = {
     "full": ["-ngl", "all"],
