@@ -39,7 +39,7 @@ template <uint TYPE, uint TOKENS>
 DEVICE void add_fours(const Product &a, float sums[TOKENS][4], const byte *const rows[4],
                       const uint x_rows[TOKENS], uint index) {
     UNROLLED
-    for (uint i = 0; i < 16; i++) {
+    for (uint i = 0; i < 16 / TOKENS; i++) {
         uint four = index + i / 4 * WARP, r = i % 4;
         bool is_there = four < 8 * a.groups; /* a branch would keep the loads from going together */
         four = is_there ? four : index;
@@ -71,7 +71,7 @@ template <uint TYPE, uint TOKENS> DEVICE void matvec(const Product &a) {
     float sums[TOKENS][4] = {};
     if constexpr (Traits<TYPE>::block_bytes == 0) {
         ROLLED
-        for (uint index = lane; index < 8 * a.groups; index += 4 * WARP)
+        for (uint index = lane; index < 8 * a.groups; index += 4 / TOKENS * WARP)
             add_fours<TYPE, TOKENS>(a, sums, rows, x_rows, index);
     } else {
         ROLLED

@@ -165,8 +165,6 @@ struct Prepare {
 DEVICE Four padded_four(const Prepare &a, uint four) {
     const float *x = a.x + PLACE(0) * a.width;
     Four values = {};
-    if (a.width % 4 == 0 && 4 * four < a.width)
-        return ((const Four *)x)[four];
     UNROLLED
     for (uint k = 0; k < 4; k++)
         values[k] = 4 * four + k < a.width ? x[4 * four + k] : 0;
