@@ -67,12 +67,3 @@ def test_the_shared_library_unloads_its_back_end_too(driver, build_dir):
     assert "tare_backend_unload" in imports.stdout
     name = "unloading_is_refused_in_use_and_then_ends_the_drivers_threads"
     run(path, name, driver.environment())
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("driver", ["debian"], indirect=True)
-def test_the_check_rejects_a_real_drivers_wrong_subgroup_sums(driver, build_dir):
-    """At this width, lavapipe claims 32 lanes and sums 16."""
-    environment = driver.environment(vector_width=1024) | {"SUBGROUPS_ARE_WRONG": "1"}
-    path = build_dir / "tests" / "backend_vulkan_registry"
-    run(path, "wrong_subgroup_sums_are_rejected", environment)

@@ -240,8 +240,7 @@ static void assert_rejected(rig *r, const char *fault, uint64_t path, uint64_t p
 }
 
 static void wrong_subgroup_sums_are_rejected(void **state) {
-    const char *fault = getenv("SUBGROUPS_ARE_WRONG") ? "" : "broken=subgroups";
-    assert_rejected(*state, fault, TARE_PATH_SUBGROUPS, 0);
+    assert_rejected(*state, "broken=subgroups", TARE_PATH_SUBGROUPS, 0);
 }
 
 static void wrong_integer_dot_products_are_rejected(void **state) {

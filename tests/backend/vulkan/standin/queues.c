@@ -11,6 +11,7 @@ typedef struct submission {
     struct submission *next;
     const queue *on;
     VkFence fence;
+    bool is_wanted;
     VkSubmitInfo info;
     VkSemaphore waits[MAX_ITEMS], signals[MAX_ITEMS];
     VkPipelineStageFlags stages[MAX_ITEMS];
@@ -111,29 +112,28 @@ static bool must_precede(const submission *earlier, const submission *later) {
     return earlier->on == later->on;
 }
 
-/* Runs a held submission, after no more than those it depends on. */
-static void release(submission *s) {
-    submission **link = &s->on->device->held;
-    while (*link != s) {
-        if (must_precede(*link, s)) {
-            release(*link);
-            link = &s->on->device->held;
-        } else {
-            link = &(*link)->next;
-        }
-    }
-    *link = s->next;
-    if (real.vkQueueSubmit(s->on->real, 1, &s->info, s->fence) != VK_SUCCESS)
-        complain("the driver refused a submission");
-    free(s);
+/* Marks a held submission, and those that it depends on. */
+static void want(const device_state *state, submission *s) {
+    s->is_wanted = true;
+    for (submission *earlier = state->held; earlier && earlier != s; earlier = earlier->next)
+        if (!earlier->is_wanted && must_precede(earlier, s))
+            want(state, earlier);
 }
 
-/* Releases what is on a queue, or has a fence. */
+/* Runs what is on a queue or has a fence, or with neither everything, and what must precede it. */
 static void release_for(device_state *state, const queue *on, VkFence fence) {
-    for (submission *s = state->held, *next; s; s = next) {
-        next = s->next;
-        if (s->on == on || (fence && s->fence == fence))
-            release(s);
+    for (submission *s = state->held; s; s = s->next)
+        if (fence ? s->fence == fence : !on || s->on == on)
+            want(state, s);
+    for (submission **link = &state->held, *s; (s = *link);) {
+        if (!s->is_wanted) {
+            link = &s->next;
+            continue;
+        }
+        if (real.vkQueueSubmit(s->on->real, 1, &s->info, s->fence) != VK_SUCCESS)
+            complain("the driver refused a submission");
+        *link = s->next;
+        free(s);
     }
 }
 
@@ -170,8 +170,6 @@ VkResult vkQueueSubmit(VkQueue handle, uint32_t count, const VkSubmitInfo *infos
 static VkResult drain(device_state *state, const queue *on) {
     pthread_mutex_lock(&lock);
     release_for(state, on, VK_NULL_HANDLE);
-    while (!on && state->held)
-        release(state->held);
     VkResult result = on ? real.vkQueueWaitIdle(on->real) : real.vkDeviceWaitIdle(state->handle);
     result = state->is_lost ? VK_ERROR_DEVICE_LOST : result;
     pthread_mutex_unlock(&lock);
