@@ -79,7 +79,8 @@ static tr_library *open_library(bool is_hip, const char *named, tare_error *err)
         return tr_library_open(named, err);
     tr_library *library = NULL;
     for (size_t i = 0; !library && i < (is_hip ? TR_COUNT(hip_libraries) : 1); i++)
-        library = tr_library_open(is_hip ? hip_libraries[i] : cuda_libraries[0], err);
+        library = tr_library_open(is_hip ? hip_libraries[i] : cuda_libraries[0],
+                                  i ? &(tare_error){0} : err); /* the first name is the usual one */
     return library;
 }
 

@@ -74,8 +74,11 @@ def test_a_driver_that_stays_loaded_gathers_no_threads(usage, models, ending):
 
 @pytest.mark.full
 def test_a_hundred_cycles_grow_no_more_than_a_bare_programs(usage, pipelines, models):
-    ours = usage("cycles", models / "tiny-qwen2.gguf", "Vulkan0", "runtime", 150)
-    bare = usage("vulkan_bare", pipelines, 150)
+    """Both get one heap. glibc deals its heaps out anew to each cycle's driver threads, which adds
+    steps of half a MiB at chance cycles."""
+    one_heap = {"MALLOC_ARENA_MAX": "1"}
+    ours = usage("cycles", models / "tiny-qwen2.gguf", "Vulkan0", "runtime", 150, **one_heap)
+    bare = usage("vulkan_bare", pipelines, 150, **one_heap)
     for name, figures in (("tare", ours), ("bare", bare)):
         print(name, {n: f"{private(figures, 0, n) // KIB} KiB" for n in (1, 20, 50, 150)})
     assert_threads_and_descriptors_return(ours)
