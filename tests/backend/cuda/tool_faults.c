@@ -103,12 +103,26 @@ static void any_call_may_fail_with_an_image(void **state) {
     sweep_a_model(*state, seeing(DENSE_GGUF));
 }
 
-/* Only the output is on the card, so nearly all the calls are the driver's start and the check. */
-static void any_call_may_fail_while_a_card_is_found_and_checked(void **state) {
+static void any_call_may_fail_while_cards_are_found(void **state) {
+    rig *r = *state;
+    open_runtime(r, (recipe){0}, TARE_ISOLATE_OFF);
+    standin.set("devices=2");
+    uint64_t n = 1;
+    for (tare_status status = TARE_ERROR_DEVICE; status != TARE_OK; n++) {
+        require(standin.count("objects") == 0, "nothing was left", r, (fault){.number = n - 1});
+        standin_set_number("fail", n);
+        status = load_backend(r);
+        assert_int_equal(standin.count("failures"), n - (status == TARE_OK));
+    }
+    assert_true(n > 10);
+}
+
+/* The check needs its kernels every time, so this is a sample. */
+static void any_call_may_fail_while_a_card_is_checked(void **state) {
     rig *r = *state;
     open_runtime(r, (recipe){.gpu_layers = 1}, TARE_ISOLATE_OFF);
-    run_sweep(r, (sweep){"", .reloads = true, .samples = EVERY});
-    run_sweep(r, (sweep){"", .reloads = true, .is_sticky = true, EVERY});
+    run_sweep(r, (sweep){"", .reloads = true, .samples = 8});
+    run_sweep(r, (sweep){"", .reloads = true, .is_sticky = true, 8});
 }
 
 /* ---- A kernel's fault ---- */
@@ -159,7 +173,8 @@ int main(int argc, char **argv) {
         GPU_TEST(any_call_may_fail_while_streaming),
         GPU_TEST(any_call_may_fail_with_some_layers_on_the_cpu),
         GPU_TEST(any_call_may_fail_with_an_image),
-        GPU_TEST(any_call_may_fail_while_a_card_is_found_and_checked),
+        GPU_TEST(any_call_may_fail_while_cards_are_found),
+        GPU_TEST(any_call_may_fail_while_a_card_is_checked),
         GPU_TEST(after_a_fault_the_error_names_the_remedy_and_the_cpu_works),
         GPU_TEST(after_a_fault_in_a_worker_the_next_call_starts_another),
     };

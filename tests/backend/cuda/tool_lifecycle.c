@@ -137,23 +137,24 @@ static void use_every_callback(rig *r) {
 static void the_hosts_context_stays_current_and_its_tensor_intact(void **state) {
     rig *r = *state;
     static const char tensor[] = "the host's tensor";
-    tr_cu_api api = is_hip() ? hip_api() : cuda_api();
+    bool hip = is_hip();
+    tr_cu_api api = hip ? hip_api() : cuda_api();
     tr_cu_context context = NULL;
     tr_cu_address address;
     standin.set("devices=2");
     assert_int_equal(api.Init(0), 0);
-    assert_int_equal(is_hip() ? api.SetDevice(1) : api.CtxCreate(&context, 0, 0), 0);
+    assert_int_equal(hip ? api.SetDevice(1) : api.CtxCreate(&context, 0, 0), 0);
     assert_int_equal(api.MemAlloc(&address, sizeof tensor), 0);
     memcpy((void *)address, tensor, sizeof tensor);
     host.thread = pthread_self();
     host.context = (uintptr_t)context;
-    host.device = is_hip();
+    host.device = hip;
     test_allocator_init(&host.allocator);
     host.watched = host.allocator.table;
     host.watched.commit = look_and_commit;
 
     recipe from = seeing(DENSE_GGUF);
-    from.device = is_hip() ? "HIP0" : "CUDA0";
+    from.device = hip ? "HIP0" : "CUDA0";
     from.allocator = &host.watched;
     open_model(r, from, TARE_ISOLATE_OFF);
     assert_called_back();
@@ -171,7 +172,7 @@ static void the_hosts_context_stays_current_and_its_tensor_intact(void **state) 
 
     assert_string_equal((char *)address, tensor);
     assert_int_equal(api.MemFree(address), 0);
-    assert_int_equal(is_hip() ? api.SetDevice(0) : api.CtxDestroy(context), 0);
+    assert_int_equal(hip ? api.SetDevice(0) : api.CtxDestroy(context), 0);
 }
 
 static void *answer_and_close(void *state) {
