@@ -24,11 +24,11 @@ static uint32_t types_for(const gpu *g, uint32_t bits, VkMemoryPropertyFlags nee
     return types;
 }
 
-static void poison(VkDevice device, VkDeviceMemory memory, uint64_t size) {
+static void fill(VkDevice device, VkDeviceMemory memory, uint64_t size, int byte) {
     void *start;
     if (real.vkMapMemory(device, memory, 0, size, 0, &start) != VK_SUCCESS)
-        complain("this memory cannot be poisoned");
-    memset(start, 0xff, size);
+        complain("this memory cannot be filled");
+    memset(start, byte, size);
     real.vkUnmapMemory(device, memory);
 }
 
@@ -65,8 +65,9 @@ VkResult vkAllocateMemory(VkDevice device, const VkMemoryAllocateInfo *info,
     VkResult result = real.vkAllocateMemory(device, &plain, host, out);
     if (result != VK_SUCCESS)
         return result;
-    if (settings.poison && !imports)
-        poison(device, *out, size);
+    /* With no kernels, results are whatever the memory held, which must not depend on the heap. */
+    if ((settings.poison || item_is(settings.broken, "anything")) && !imports)
+        fill(device, *out, size, settings.poison ? 0xff : 0);
     allocation *a = object_add(KIND_VkDeviceMemory, *out, device, sizeof *a);
     *a = (allocation){size, is_local ? &counts.device_bytes : &counts.host_bytes, heap_total,
                       type.propertyFlags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT};
