@@ -180,7 +180,7 @@ typedef struct tare_runtime_options {
     const tare_allocator *allocator; /* NULL: the system's pages */
     const char *cpu_kernels;         /* "portable", "avx2", "avx512", ...; NULL: the fastest */
     /* The most multiply-adds handed to a GPU at once. It bounds how long a cancel takes, and keeps
-     * the driver from resetting the card. 0: 100 G for a discrete GPU, and less for others. */
+     * the driver from resetting the card. 0: what suits the device, as docs/gpu.md lists. */
     uint64_t submission_multiplies;
     uint64_t gpu_paths_off;  /* a sum of tare_gpu_path */
     const char *worker_path; /* NULL: tare-worker, beside the library or on the search path */
@@ -209,8 +209,9 @@ TARE_API const char *tare_backend_name(size_t index);
 TARE_API tare_status tare_backend_load(tare_runtime *runtime, const char *name,
                                        const char *library_path, tare_error *err);
 
-/* Closes the driver, which ends its threads. Gives TARE_ERROR_BUSY while a model that is awake uses
- * it. Closing the runtime unloads every back end. */
+/* Closes the driver, and so ends Vulkan's threads; CUDA's and HIP's end only with a worker. Gives
+ * TARE_ERROR_BUSY while a model that is awake uses it. Closing the runtime unloads every back end.
+ */
 TARE_API tare_status tare_backend_unload(tare_runtime *runtime, const char *name, tare_error *err);
 
 typedef enum tare_device_kind {
@@ -232,7 +233,7 @@ typedef struct tare_device {
     uint64_t paths;      /* a sum of tare_gpu_path: offered, and neither off nor rejected */
     uint64_t rejected_paths; /* these failed the check when the device was first opened */
     tare_device_kind kind;
-    int32_t subgroup_size;
+    int32_t subgroup_size;     /* the lanes that tare's kernels sum across */
     int64_t worker_process_id; /* with `isolate`, while a worker runs its back end; or 0 */
 } tare_device;
 

@@ -339,7 +339,13 @@ static tr_device *acquire_best(const tr_registry *registry, tr_registration *ent
 }
 
 static tr_device *acquire_from(const tr_registry *registry, tr_registration *entry,
-                               const char *name, tare_error *err) {
+                               const char *name, bool copies_weights, tare_error *err) {
+    if (copies_weights && entry->is_isolated) {
+        tr_error_set(err, TARE_ERROR_ARGUMENT,
+                     "the %s back end's worker maps the files, so copy_weights needs isolation off",
+                     entry->backend->name);
+        return NULL;
+    }
     bool was_loaded = entry->driver != NULL;
     tr_device *device =
         open_driver(registry, entry, err) ? acquire_best(registry, entry, name, err) : NULL;
@@ -355,7 +361,8 @@ static bool is_worth_trying(const tr_registration *entry, const char *name) {
     return entry->driver || entry->library[0] || tr_system_has_gpu(entry->backend->maker);
 }
 
-tr_device *tr_registry_acquire_gpu(tr_registry *registry, const char *name, tare_error *err) {
+tr_device *tr_registry_acquire_gpu(tr_registry *registry, const char *name, bool copies_weights,
+                                   tare_error *err) {
     static const size_t best_first[] = {2, 3, 1}; /* a maker's own, then Vulkan */
     tr_device *device = NULL;
     *err = (tare_error){0};
@@ -364,7 +371,7 @@ tr_device *tr_registry_acquire_gpu(tr_registry *registry, const char *name, tare
         tare_error reason;
         tr_mutex_lock(&entry->lock);
         if (is_worth_trying(entry, name) &&
-            !(device = acquire_from(registry, entry, name, &reason))) {
+            !(device = acquire_from(registry, entry, name, copies_weights, &reason))) {
             size_t size = strlen(err->message);
             snprintf(err->message + size, sizeof err->message - size, "%s%.1000s", size ? "; " : "",
                      reason.message);

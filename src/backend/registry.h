@@ -65,7 +65,8 @@ tr_device *tr_registry_acquire_cpu(tr_registry *registry, tare_error *err);
 /* `name` is a device's or a back end's; NULL takes the best real GPU. Never gives a lost one. Even
  * if it succeeds, the message in `err` says why any better back end was passed over, or is empty.
  */
-tr_device *tr_registry_acquire_gpu(tr_registry *registry, const char *name, tare_error *err);
+tr_device *tr_registry_acquire_gpu(tr_registry *registry, const char *name, bool copies_weights,
+                                   tare_error *err);
 
 /* Fails if it is lost. For after those calls of a back end that cannot say so. */
 bool tr_device_check(const tr_device *device, tare_error *err);

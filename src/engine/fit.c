@@ -191,7 +191,7 @@ bool tr_placement_choose(tare_model *model, bool copy_weights, tare_error *err) 
         (!options->device && !options->gpu_layers))
         return try_choice(&on_cpu);
 
-    tr_device *gpu = tr_registry_acquire_gpu(registry, options->device, err);
+    tr_device *gpu = tr_registry_acquire_gpu(registry, options->device, options->copy_weights, err);
     snprintf(on_gpu.start.note, sizeof on_gpu.start.note, "%.250s", err->message);
     if (gpu ? !fit_to_gpu(&on_gpu, gpu) || !tr_device_check(gpu, err) : options->device != NULL)
         return false;

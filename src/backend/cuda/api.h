@@ -8,7 +8,7 @@
 /* A test defines these as cuda.h's types, and so has the compiler compare each function. */
 #ifndef TR_CUDA_TYPES
 #define TR_CUDA_TYPES
-typedef int tr_cu_result, tr_cu_attribute;
+typedef int tr_cu_result, tr_cu_attribute, tr_cu_capture_mode;
 typedef unsigned long long tr_cu_address;
 typedef struct tr_cu_context *tr_cu_context;
 typedef struct tr_cu_module *tr_cu_module;
@@ -51,7 +51,8 @@ enum {
     TR_CU_NO_BINARY = 209,
     TR_CU_STREAM_NON_BLOCKING = 1,
     TR_CU_EVENT_NO_TIMING = 2,
-    TR_CU_HOST_MAPPED = 2
+    TR_CU_HOST_MAPPED = 2,
+    TR_CU_CAPTURE_RELAXED = 2
 };
 
 enum { TR_CUDA_INTEGRATED = 18, TR_CUDA_MAJOR = 75, TR_CUDA_MINOR = 76, TR_HIP_INTEGRATED = 16 };
@@ -67,6 +68,7 @@ enum { TR_CUDA_INTEGRATED = 18, TR_CUDA_MAJOR = 75, TR_CUDA_MINOR = 76, TR_HIP_I
     X(DeviceGetPCIBusId, DeviceGetPCIBusId, (char *, int, int))                                    \
     X(DeviceGetAttribute, DeviceGetAttribute, (int *, tr_cu_attribute, int))                       \
     X(DeviceTotalMem, DeviceTotalMem, (size_t *, int))                                             \
+    X(ThreadExchangeStreamCaptureMode, ThreadExchangeStreamCaptureMode, (tr_cu_capture_mode *))    \
     X(MemGetInfo, MemGetInfo, (size_t *, size_t *))                                                \
     X(ModuleLoadData, ModuleLoadData, (tr_cu_module *, const void *))                              \
     X(ModuleUnload, ModuleUnload, (tr_cu_module))                                                  \

@@ -6,17 +6,28 @@
 #define MOST_BUFFER_BYTES ((uint64_t)1 << 31)
 #define MOST_GRID 65535
 
-bool tr_cuda_enter(tr_cuda *c, int *hosts, tare_error *err) {
-    *hosts = 0;
-    if (c->driver->is_hip)
-        return TR_CUDA(c, err, GetDevice, hosts) && TR_CUDA(c, err, SetDevice, c->card->handle);
-    return TR_CUDA(c, err, CtxPushCurrent, c->context);
+/* While any thread of the host captures a stream, a thread in the default mode may not allocate or
+ * wait: the call would fail, and spoil that capture. Returns the mode that it replaces. */
+static tr_cu_capture_mode set_capture_mode(const tr_cuda *c, tr_cu_capture_mode mode) {
+    c->api->ThreadExchangeStreamCaptureMode(&mode);
+    return mode;
 }
 
-void tr_cuda_leave(tr_cuda *c, int hosts) {
+bool tr_cuda_enter(tr_cuda *c, tr_thread_state *hosts, tare_error *err) {
+    *hosts = (tr_thread_state){0};
+    bool ok = c->driver->is_hip ? TR_CUDA(c, err, GetDevice, &hosts->hip_device) &&
+                                      TR_CUDA(c, err, SetDevice, c->card->handle)
+                                : TR_CUDA(c, err, CtxPushCurrent, c->context);
+    if (ok)
+        hosts->capture_mode = set_capture_mode(c, TR_CU_CAPTURE_RELAXED);
+    return ok;
+}
+
+void tr_cuda_leave(tr_cuda *c, tr_thread_state hosts) {
     tr_cu_context ours;
+    set_capture_mode(c, hosts.capture_mode);
     if (c->driver->is_hip)
-        c->api->SetDevice(hosts);
+        c->api->SetDevice(hosts.hip_device);
     else
         c->api->CtxPopCurrent(&ours);
 }
@@ -26,15 +37,17 @@ static bool create_context(tr_cuda *c, tare_error *err) {
     tr_cu_context context;
     if (c->driver->is_hip)
         return true;
-    if (!TR_CUDA(c, err, CtxCreate, &context, 0, c->card->handle))
-        return false;
-    c->context = context;
-    tr_cuda_leave(c, 0);
-    return true;
+    tr_cu_capture_mode hosts = set_capture_mode(c, TR_CU_CAPTURE_RELAXED);
+    if (TR_CUDA(c, err, CtxCreate, &context, 0, c->card->handle)) {
+        c->context = context;
+        c->api->CtxPopCurrent(&context);
+    }
+    set_capture_mode(c, hosts);
+    return c->context != NULL;
 }
 
 static bool load_kernels(tr_cuda *c, tare_error *err) {
-    int hosts;
+    tr_thread_state hosts;
     if (!tr_cuda_enter(c, &hosts, err))
         return false;
     tr_cu_module module;
@@ -63,6 +76,7 @@ static void describe_gpu(tr_cuda *c, uint64_t paths_off) {
         gpu->most_grid[axis] = MOST_GRID;
     gpu->tile = gpu->matrix_tile = (tr_tile){TR_CUDA_TILE, TR_CUDA_TILE};
     gpu->has_byte_matrices = true;
+    gpu->is_fast = gpu->kind == TARE_DEVICE_DISCRETE; /* none has fewer than 128 GB/s */
     gpu->own_bytes = c->memory.committed + c->driver->memory.committed;
     gpu->held_bytes = &c->card->held_bytes;
 }
@@ -90,7 +104,7 @@ tr_device *tr_cuda_open(tr_driver *driver, size_t index, tr_account *account,
 }
 
 static void destroy(tr_cuda *c) {
-    int hosts;
+    tr_thread_state hosts;
     if (c->module && tr_cuda_enter(c, &hosts, &(tare_error){0})) {
         for (int i = 0; i < 2; i++)
             if (c->streams[i] && (!i || c->streams[1] != c->streams[0]))
@@ -98,8 +112,11 @@ static void destroy(tr_cuda *c) {
         c->api->ModuleUnload(c->module);
         tr_cuda_leave(c, hosts);
     }
-    if (c->context)
+    if (c->context) {
+        tr_cu_capture_mode mode = set_capture_mode(c, TR_CU_CAPTURE_RELAXED);
         c->api->CtxDestroy(c->context);
+        set_capture_mode(c, mode);
+    }
 }
 
 void tr_cuda_close(tr_device *device) {
@@ -118,7 +135,7 @@ bool tr_cuda_open_buffer(tr_gpu *gpu, tr_gpu_buffer *buffer, tare_error *err) {
     tr_cuda *c = (tr_cuda *)gpu;
     tr_cu_address address = 0;
     void *host = NULL;
-    int hosts;
+    tr_thread_state hosts;
     if (!tr_cuda_enter(c, &hosts, err))
         return false;
     bool ok;
@@ -137,7 +154,7 @@ bool tr_cuda_open_buffer(tr_gpu *gpu, tr_gpu_buffer *buffer, tare_error *err) {
 /* What cannot be freed here goes with the context. */
 void tr_cuda_close_buffer(tr_gpu *gpu, tr_gpu_buffer *buffer) {
     tr_cuda *c = (tr_cuda *)gpu;
-    int hosts;
+    tr_thread_state hosts;
     if (!tr_cuda_enter(c, &hosts, &(tare_error){0}))
         return;
     if (buffer->kind == TR_DEVICE_MEMORY)

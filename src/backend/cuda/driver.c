@@ -20,7 +20,11 @@ static const char hip_libraries[][32] = {"libamdhip64.so.7", "libamdhip64.so.6",
 
 /* A kernel has faulted or timed out, and the driver is of no more use to this process. */
 static bool is_fatal(int result) {
-    return result == 700 || result == 702 || result == 710 || (result >= 714 && result <= 719);
+    static const int fatal[] = {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+    for (size_t i = 0; i < TR_COUNT(fatal); i++)
+        if (result == fatal[i])
+            return true;
+    return false;
 }
 
 bool tr_cuda_check(tr_cuda *c, int result, const char *call, tare_error *err) {
@@ -136,6 +140,16 @@ static bool find_cards(tr_cuda_driver *d, tare_error *err) {
     return ok;
 }
 
+static void ask_hip_what_is_free(const tr_cu_api *api, const tr_card *card, tare_device *out) {
+    size_t free_bytes, total;
+    int hosts;
+    if (api->GetDevice(&hosts) != TR_CU_SUCCESS || api->SetDevice(card->handle) != TR_CU_SUCCESS)
+        return;
+    if (api->MemGetInfo(&free_bytes, &total) == TR_CU_SUCCESS)
+        out->free_bytes = free_bytes;
+    api->SetDevice(hosts);
+}
+
 /* A context is never made just to ask. */
 static bool describe(tr_driver *driver, size_t index, tare_device *out) {
     tr_cuda_driver *d = (tr_cuda_driver *)driver;
@@ -147,9 +161,11 @@ static bool describe(tr_driver *driver, size_t index, tare_device *out) {
     out->free_bytes = tr_less(out->total_bytes, out->held_bytes);
     out->used_bytes = UINT64_MAX;
     tr_nvml_describe(&d->nvml, card, out);
+    if (d->is_hip && !card->opened)
+        ask_hip_what_is_free(&d->api, card, out);
 
     size_t free_bytes, total;
-    int hosts;
+    tr_thread_state hosts;
     if (card->opened && tr_cuda_enter(card->opened, &hosts, &(tare_error){0})) {
         if (d->api.MemGetInfo(&free_bytes, &total) == TR_CU_SUCCESS)
             out->free_bytes = free_bytes;

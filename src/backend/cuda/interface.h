@@ -66,10 +66,15 @@ struct tr_cuda {
 bool tr_cuda_check(tr_cuda *c, int result, const char *call, tare_error *err);
 #define TR_CUDA(c, err, name, ...) tr_cuda_check(c, (c)->api->name(__VA_ARGS__), #name, err)
 
+typedef struct tr_thread_state {
+    int hip_device;
+    tr_cu_capture_mode capture_mode;
+} tr_thread_state;
+
 /* Every call on a device stands between these. Leave only if it was entered. `hosts` keeps what the
  * calling thread had. */
-bool tr_cuda_enter(tr_cuda *c, int *hosts, tare_error *err);
-void tr_cuda_leave(tr_cuda *c, int hosts);
+bool tr_cuda_enter(tr_cuda *c, tr_thread_state *hosts, tare_error *err);
+void tr_cuda_leave(tr_cuda *c, tr_thread_state hosts);
 
 /* device.c */
 tr_device *tr_cuda_open(tr_driver *driver, size_t index, tr_account *account,

@@ -31,7 +31,7 @@ typedef struct visit {
     tr_cuda *c;
     tr_tape *tape;
     state s;
-    int hosts;
+    tr_thread_state hosts;
 } visit;
 
 static bool arrive(visit *v, tr_gpu *gpu, tr_tape *tape, tare_error *err) {
@@ -101,7 +101,8 @@ static bool add_node(visit *v, tr_variant variant, const tr_arguments *arguments
         return false;
     tr_hip_kernel_node hip_node = {{node.block[0], 1, 1},       NULL,       node.function,
                                    {grid[0], grid[1], grid[2]}, parameters, 0};
-    if (s->present.count == MOST_SIDE_BY_SIDE)
+    /* HIP gives each branch of a graph a stream, and prepares only a plain chain in advance. */
+    if (s->present.count == (v->c->driver->is_hip ? 1 : MOST_SIDE_BY_SIDE))
         end_stretch(s);
     bool ok = TR_CUDA(v->c, err, GraphAddKernelNode, &s->present.nodes[s->present.count], graph,
                       s->before.count ? s->before.nodes : NULL, s->before.count,
@@ -166,7 +167,7 @@ static bool end(tr_gpu *gpu, tr_tape *tape, tare_error *err) {
 
 /* Nothing more is known of the streams, whatever the cause. */
 static bool give_up(tr_cuda *c, tare_error *err) {
-    int hosts;
+    tr_thread_state hosts;
     atomic_store(&c->gpu.device.is_lost, true);
     if (tr_cuda_enter(c, &hosts, &(tare_error){0})) {
         c->api->StreamSynchronize(c->streams[0]);

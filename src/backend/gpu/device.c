@@ -8,11 +8,11 @@
 #define LEAST_PAGE_BYTES 4096
 
 /* About a fifth of a second on the slowest of each kind. Drivers reset a GPU after two. */
-static uint64_t default_budget(tare_device_kind kind) {
+static uint64_t default_budget(const tr_gpu *gpu) {
     const uint64_t giga = 1000000000;
-    return kind == TARE_DEVICE_DISCRETE     ? 100 * giga
-           : kind == TARE_DEVICE_INTEGRATED ? 20 * giga
-                                            : giga / 4;
+    if (gpu->kind == TARE_DEVICE_DISCRETE)
+        return gpu->is_fast ? 400 * giga : 100 * giga;
+    return gpu->kind == TARE_DEVICE_INTEGRATED ? 20 * giga : giga / 4;
 }
 
 static bool send_tables(tr_gpu *gpu, tr_account *account, tare_error *err) {
@@ -32,7 +32,7 @@ static bool send_tables(tr_gpu *gpu, tr_account *account, tare_error *err) {
 bool tr_gpu_start(tr_gpu *gpu, tr_account *account, const tr_device_options *options,
                   tare_error *err) {
     gpu->submission_multiplies =
-        options->submission_multiplies ? options->submission_multiplies : default_budget(gpu->kind);
+        options->submission_multiplies ? options->submission_multiplies : default_budget(gpu);
     gpu->block_bytes =
         TR_MIN(options->block_bytes ? options->block_bytes : BLOCK_BYTES, gpu->most_buffer_bytes);
     gpu->slot_bytes =

@@ -103,6 +103,7 @@ struct tr_gpu {
     /* From the interface. */
     const tr_gpu_interface *calls;
     tare_device_kind kind;
+    bool is_fast; /* so it may be given more at once */
     uint64_t paths;
     uint64_t most_buffer_bytes; /* up to 2 GiB, as kernels index in 32 bits */
     uint64_t import_alignment;

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "backend/worker/proxy.h"
-#include "base/error.h"
 
 #define SYSTEM_PAGE_BYTES (64 * TR_KIB) /* or less */
 
@@ -34,10 +33,6 @@ static bool send_job(tr_device *device, tr_proxy *object, const tr_job *job, tr_
     uint64_t windows_bytes = object ? tr_windows_lay_out(from, NULL) : 0;
     intptr_t handle;
     *parcel = tr_parcel_lay_out(from, windows_bytes, NULL);
-    if (job->files && job->files->copy.start)
-        return TR_FAIL(err, TARE_ERROR_ARGUMENT,
-                       "copy_weights cannot go with the %s back end's worker, which maps the files",
-                       device->backend->name);
     if (!tr_shared_open(&handle, parcel->bytes, err))
         return false;
     *parcel = tr_parcel_lay_out(from, windows_bytes, tr_shared_map(handle, parcel->bytes, err));

@@ -29,6 +29,15 @@ def test_a_library_that_is_not_there_is_an_error(refusal, model, cuda_standin, b
     assert f"the {backend} back end" in message and "absent.so" in message
 
 
+def test_copied_weights_pass_over_hips_worker(succeed, refusal, model, cuda_standin):
+    flags = ["plan", "-m", model, "--no-mmap", "--hip-library", cuda_standin("hip")]
+    plan = json.loads(succeed(*flags, "-dev", "auto", "--json"))
+    assert (
+        plan["device"] == "CPU" and "copy_weights needs isolation off" in plan["placement"]["note"]
+    )
+    assert "copy_weights" in refusal(*flags, "-dev", "hip", status=2)
+
+
 @pytest.fixture
 def audit(tare, model, cuda_standin, with_faults, unsanitized):
     """Runs one beside a driver that keeps a thread and a descriptor, as CUDA's does."""

@@ -92,9 +92,9 @@ static void look(void) {
     if (!pthread_equal(pthread_self(), host.thread))
         return;
     host.looks++;
-    host.disturbances += standin.count("context") != host.context ||
-                         standin.count("depth") != (host.context != 0) ||
-                         standin.count("device") != host.device;
+    host.disturbances +=
+        standin.count("context") != host.context || standin.count("depth") != (host.context != 0) ||
+        standin.count("device") != host.device || standin.count("capture_mode") != 0;
 }
 
 static bool look_at_text(void *user, const char *text, size_t size) {
@@ -156,6 +156,7 @@ static void the_hosts_context_stays_current_and_its_tensor_intact(void **state) 
     recipe from = seeing(DENSE_GGUF);
     from.device = hip ? "HIP0" : "CUDA0";
     from.allocator = &host.watched;
+    standin.set("capturing");
     open_model(r, from, TARE_ISOLATE_OFF);
     assert_called_back();
     standin.set("hollow");
@@ -167,6 +168,7 @@ static void the_hosts_context_stays_current_and_its_tensor_intact(void **state) 
     device_at(r, 1);
     look();
     rig_close(r);
+    standin.set("capturing=0");
     look();
     assert_int_equal(host.disturbances, 0);
 

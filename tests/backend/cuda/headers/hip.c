@@ -7,6 +7,7 @@
 #define TR_CUDA_TYPES
 typedef hipError_t tr_cu_result;
 typedef hipDeviceAttribute_t tr_cu_attribute;
+typedef hipStreamCaptureMode tr_cu_capture_mode;
 typedef hipDeviceptr_t tr_cu_address;
 typedef hipCtx_t tr_cu_context;
 typedef hipModule_t tr_cu_module;
@@ -49,5 +50,6 @@ SAME_NUMBER(TR_CU_NO_BINARY, hipErrorNoBinaryForGpu);
 SAME_NUMBER(TR_CU_STREAM_NON_BLOCKING, hipStreamNonBlocking);
 SAME_NUMBER(TR_CU_EVENT_NO_TIMING, hipEventDisableTiming);
 SAME_NUMBER(TR_CU_HOST_MAPPED, hipHostMallocMapped);
+SAME_NUMBER(TR_CU_CAPTURE_RELAXED, hipStreamCaptureModeRelaxed);
 SAME_NUMBER(TR_HIP_INTEGRATED, hipDeviceAttributeIntegrated);
 #endif

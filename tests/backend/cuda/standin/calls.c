@@ -26,6 +26,9 @@ static bool begin(call called, bool is_hip, role part, tr_cu_result *result) {
         complain("it comes before cuInit");
     if (owed_wait && called != CALL_StreamSynchronize)
         complain("an upload from memory that is not pinned has not been waited for");
+    if (settings.capturing && part >= WORKS && part <= RELEASES && called != CALL_MemGetInfo &&
+        thread_figure("capture_mode") != TR_CU_CAPTURE_RELAXED)
+        complain("it may spoil another thread's capture");
 
     *result = TR_CU_SUCCESS;
     if (started_in[is_hip] && started_in[is_hip] != getpid()) {

@@ -17,6 +17,7 @@
  *   no_binary        no image suits the card
  *   no_nvml          NVML does not start
  *   neighbour        NVML lists another process
+ *   capturing        another thread captures a stream, so this one may work only in relaxed mode
  *
  * Faults. N counts from when it is set. Calls that only give something back are not counted.
  *   fail=N           the Nth call runs out of memory,
@@ -37,7 +38,8 @@
  *   live objects     "contexts", "modules", "functions", "allocations", "pinned", "streams",
  *                    "events", "graphs", "executables", "nvml"; "objects" for all
  *   memory           "device_bytes", with the contexts' own; "host_bytes"
- *   this thread      "depth" of its stack of contexts, the "context" on top, and HIP's "device" */
+ *   this thread      "depth" of its stack of contexts, the "context" on top, HIP's "device",
+ *                    and its "capture_mode" */
 #ifndef TESTS_CUDA_STANDIN_CONTROLS_H
 #define TESTS_CUDA_STANDIN_CONTROLS_H
 

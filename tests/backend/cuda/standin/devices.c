@@ -10,6 +10,7 @@ static _Thread_local struct {
     handle stack[MAX_DEPTH];
     size_t depth;
     int hip_device;
+    tr_cu_capture_mode capture_mode;
 } thread;
 
 handle current_context(void) {
@@ -33,7 +34,16 @@ uint64_t thread_figure(const char *name) {
         return thread.depth ? thread.stack[thread.depth - 1] : 0;
     if (strcmp(name, "device") == 0)
         return (uint64_t)thread.hip_device;
+    if (strcmp(name, "capture_mode") == 0)
+        return (uint64_t)thread.capture_mode;
     complain("there is no count '%s'", name);
+}
+
+tr_cu_result do_ThreadExchangeStreamCaptureMode(tr_cu_capture_mode *mode) {
+    tr_cu_capture_mode before = thread.capture_mode;
+    thread.capture_mode = *mode;
+    *mode = before;
+    return TR_CU_SUCCESS;
 }
 
 /* ---- Devices ---- */

@@ -15,6 +15,8 @@
     X(DeviceGetPCIBusId, DeviceGetPCIBusId, 4010, LATEST, ASKS, char *, int, int)                  \
     X(DeviceGetAttribute, DeviceGetAttribute, 2000, LATEST, ASKS, int *, int, int)                 \
     X(DeviceTotalMem, DeviceTotalMem, 3020, LATEST, ASKS, size_t *, int)                           \
+    X(ThreadExchangeStreamCaptureMode, ThreadExchangeStreamCaptureMode, 10010, LATEST,             \
+      NEVER_FAILS, tr_cu_capture_mode *)                                                           \
     X(MemGetInfo, MemGetInfo, 3020, LATEST, WORKS, size_t *, size_t *)                             \
     X(ModuleLoadData, ModuleLoadData, 2000, LATEST, WORKS, tr_cu_module *, const void *)           \
     X(ModuleUnload, ModuleUnload, 2000, LATEST, RELEASES, tr_cu_module)                            \

@@ -26,7 +26,8 @@ TR_HIP_ONLY_FUNCTIONS(DECLARE)
 /* clang-format off */
 #define SETTINGS(X)                                                                                \
     X(version) X(capability) X(devices) X(no_device) X(memory) X(no_binary) X(no_nvml) X(neighbour)  \
-    X(fail) X(sticky) X(lose) X(reverse) X(early) X(drop_events) X(drop_edges) X(hollow)
+    X(fail) X(sticky) X(lose) X(reverse) X(early) X(drop_events) X(drop_edges) X(hollow)        \
+    X(capturing)
 /* clang-format on */
 
 #define AS_FIELD(name) uint64_t name;
