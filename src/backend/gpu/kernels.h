@@ -3,11 +3,12 @@
 #ifndef TR_BACKEND_GPU_KERNELS_H
 #define TR_BACKEND_GPU_KERNELS_H
 
+/* clang-format off */
 #define TR_GPU_KERNELS(X)                                                                          \
-    X(elementwise)                                                                                 \
-    X(lookup) X(angles) X(norm) X(heads) X(route) X(sort) X(prepare) X(matvec_floats)              \
-        X(matvec_bytes) X(matmul_floats) X(matmul_bytes) X(matmul_cooperative) X(attention)        \
-            X(merge)
+    X(elementwise) X(lookup) X(angles) X(norm) X(heads) X(route) X(sort) X(prepare)                \
+    X(matvec_floats) X(matvec_bytes) X(matmul_floats) X(matmul_bytes) X(matmul_cooperative)        \
+    X(attention) X(merge)
+/* clang-format on */
 
 /* Weights and inputs are multiplied in groups of this many. On the device, a row of floats is
  * padded to a whole group. */
