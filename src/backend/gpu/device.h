@@ -35,6 +35,6 @@ void tr_tables_write(uint8_t out[TR_TABLES_BYTES]);
 tr_span tr_table_for(const tr_gpu *gpu, tr_type type);
 
 /* cache.c. What kernels know a cache by, until it is next resized. */
-uint64_t tr_cache_address(tr_handle cache);
+uint64_t tr_cache_address(tr_handle handle);
 
 #endif

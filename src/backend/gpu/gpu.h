@@ -150,9 +150,9 @@ const void *tr_gpu_output(tr_device *device, tr_handle loaded, tr_value value);
 bool tr_gpu_run(tr_device *device, tr_handle loaded, const tr_run *run, tare_error *err);
 tr_handle tr_gpu_cache_open(tr_device *device, tr_account *account, const tr_program *program,
                             size_t slots, tare_error *err);
-bool tr_gpu_cache_resize(tr_device *device, tr_handle cache, size_t slots, tare_error *err);
+bool tr_gpu_cache_resize(tr_device *device, tr_handle handle, size_t slots, tare_error *err);
 bool tr_gpu_cache_copy(tr_device *device, tr_handle to, tr_handle from, size_t page,
                        size_t page_count, tare_error *err);
-void tr_gpu_cache_close(tr_device *device, tr_handle cache);
+void tr_gpu_cache_close(tr_device *device, tr_handle handle);
 
 #endif

@@ -17,6 +17,8 @@ static inline tr_cu_api cuda_api(void) {
     find_in_standin("cuGetProcAddress_v2", &get);
     SHARED_FORMS(GET_FROM_CUDA)
     CUDA_FORMS(GET_FROM_CUDA)
+    if (!api.CtxCreate || !api.CtxDestroy)
+        abort();
     return api;
 }
 

@@ -6,11 +6,10 @@
 
 #define SAME_NUMBER(ours, theirs) _Static_assert((int)(ours) == (int)(theirs), #ours)
 #define SAME_SIZE(ours, theirs) _Static_assert(sizeof(ours) == sizeof(theirs), #ours)
-/* NOLINTBEGIN(bugprone-sizeof-expression): some members are handles. */
 #define SAME_PLACE(our_type, ours, their_type, theirs)                                             \
     _Static_assert(offsetof(our_type, ours) == offsetof(their_type, theirs) &&                     \
-                       sizeof(((our_type *)0)->ours) == sizeof(((their_type *)0)->theirs),         \
+                       sizeof(__typeof__(((our_type *)0)->ours)[1]) ==                             \
+                           sizeof(__typeof__(((their_type *)0)->theirs)[1]),                       \
                    #ours)
-/* NOLINTEND(bugprone-sizeof-expression) */
 
 #endif
