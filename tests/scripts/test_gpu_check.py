@@ -175,7 +175,8 @@ def test_a_path_that_computes_wrongly_is_named(faulty_gpu):
     status, report = faulty_gpu("broken=subgroups hide=VK_KHR_cooperative_matrix")
     found = results(report)
     assert (status, found["the check at opening"]) == (1, "FAILED"), report
-    assert (found["with every path"], found["without subgroups"]) == ("FAILED", "passed")
+    assert found["with every path"] == found["without integer-dot"] == "FAILED"
+    assert found["without integer-dot, subgroups"] == "passed"
     assert "will not use them: subgroups" in report
 
 
