@@ -211,7 +211,8 @@ static bool read_features(const job *j, float *out) {
             memcpy(out + (token * count + part) * width, values + token * width,
                    width * sizeof *out);
     }
-    for (size_t i = 0; i < bytes / sizeof *out; i++)
+    /* A step would blame its caller, who in a chat never saw them. */
+    for (size_t i = 0; e->memory.start && i < bytes / sizeof *out; i++)
         if (!isfinite(out[i]))
             return TR_FAIL(j->err, TARE_ERROR_FORMAT,
                            "%s: its vision encoder gave a value that is not finite",
