@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,12 @@ from support.libtare import Library
 from support.vulkan import drivers
 
 ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("TARE_BUILD", ROOT / "build")).resolve()
+
+# `import tare` gives the checkout's bindings on the build's library, in child processes too.
+sys.path.insert(0, str(ROOT / "python"))
+os.environ["PYTHONPATH"] = str(ROOT / "python")
+os.environ["TARE_LIBRARY"] = str(BUILD / "lib" / "libtare.so")
 
 # Tests stay on the CPU of a machine that has a GPU, unless they ask support.vulkan for a driver.
 # The first is for the command line. The others hide every driver from the library's other users.
@@ -26,7 +33,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def build_dir():
-    return Path(os.environ.get("TARE_BUILD", ROOT / "build")).resolve()
+    return BUILD
 
 
 @pytest.fixture(scope="session")

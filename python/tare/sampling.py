@@ -1,0 +1,93 @@
+"""How a token is drawn from logits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from ctypes import c_int32
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from . import _structs
+from ._convert import address, c_array, c_tokens, check_keywords, fill
+from ._handle import Handle
+from ._library import checked, lib
+from .errors import ArgumentError
+from .runtime import Closable, runtime_of
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from typing_extensions import Unpack
+
+    from .model import Model
+
+# Those of TARE_SAMPLING_INIT.
+DEFAULTS = {
+    "temperature": 0.8,
+    "top_k": 40,
+    "top_p": 0.95,
+    "min_p": 0.05,
+    "repeat_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "penalty_tokens": 64,
+    "seed": _structs.RANDOM_SEED,
+}
+
+
+class Sampling(TypedDict, total=False):
+    """What is left out, or None, is as the model's files recommend."""
+
+    temperature: float | None  # 0 takes the likeliest token
+    top_k: int | None  # 0: off
+    top_p: float | None
+    min_p: float | None
+    repeat_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    penalty_tokens: int | None  # how many recent tokens the penalties see; -1: all
+    seed: int | None  # None: a random one
+    logit_bias: Mapping[int, float] | None  # -math.inf bans a token
+
+
+def c_sampling(model: Handle, options: Mapping[str, Any]) -> _structs.Sampling:
+    struct = fill(_structs.Sampling(), DEFAULTS, " ".join(DEFAULTS))
+    with model.use() as pointer:
+        lib.tare_model_get_sampling(pointer, struct)
+    fill(struct, options, " ".join(DEFAULTS))
+    if options.get("seed") == _structs.RANDOM_SEED:
+        struct.seed -= 1  # to C this one means none
+    biases = [
+        fill(_structs.LogitBias(), {"token": token, "bias": bias}, "token bias")
+        for token, bias in (options.get("logit_bias") or {}).items()
+    ]
+    struct.biases, struct.bias_count = c_array(_structs.LogitBias, biases), len(biases)
+    return struct
+
+
+class Sampler(Closable):
+    """Draws tokens from the logits of `Session.evaluate`. It closes with its model."""
+
+    def __init__(self, model: Model, **options: Unpack[Sampling]) -> None:
+        check_keywords(options, Sampling)
+        settings = c_sampling(model._handle, options)
+        super().__init__(Handle("sampler", lib.tare_sampler_close, model._handle))
+        self._model, self._size = model, model.info.vocabulary_size
+        with self._handle.use():
+            runtime = runtime_of(self._handle)
+            self._handle.pointer = checked(lib.tare_sampler_open, runtime, self._size, settings)
+
+    def draw(self, logits: ArrayLike) -> int:
+        """Draws a token, and remembers it for the penalties."""
+        import numpy as np
+
+        values, token = np.ascontiguousarray(logits, np.float32), c_int32()
+        if values.shape != (self._size,):
+            raise ArgumentError(f"the logits have the shape {values.shape}; expected {self._size}")
+        with self._handle.use() as pointer:
+            checked(lib.tare_sampler_draw, pointer, values.ctypes.data, token)
+        return token.value
+
+    def accept(self, tokens: Iterable[int]) -> None:
+        """Remembers tokens that came from elsewhere, such as a prompt."""
+        items = c_tokens(tokens)
+        with self._handle.use() as pointer:
+            checked(lib.tare_sampler_accept, pointer, address(items), len(items))
