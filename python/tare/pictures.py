@@ -58,7 +58,7 @@ def _over_white(rgba: Pixels) -> Pixels:
     import numpy as np
 
     alpha = rgba[..., 3:].astype(np.uint16)
-    return ((rgba[..., :3] * alpha + 255 * (255 - alpha) + 127) // 255).astype(np.uint8)
+    return np.asarray((rgba[..., :3] * alpha + 255 * (255 - alpha) + 127) // 255, np.uint8)
 
 
 def _of_array(picture: Any) -> Pixels:
