@@ -1,7 +1,13 @@
 # libtare, static and shared, from one set of objects.
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(TARE_TEXT REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
+find_package(PkgConfig)
+if(PKG_CONFIG_FOUND)
+    pkg_check_modules(TARE_TEXT IMPORTED_TARGET libpcre2-8 libutf8proc)
+endif()
+if(NOT TARE_TEXT_FOUND)
+    message(FATAL_ERROR "Building tare takes pkg-config, PCRE2 and utf8proc. On Debian and Ubuntu:\n"
+        "  apt-get install pkg-config libpcre2-dev libutf8proc-dev")
+endif()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/backend/vulkan/[^/]*$")
@@ -19,8 +25,8 @@ set(left_out "")
 include(cmake/vulkan.cmake)
 include(cmake/cuda.cmake)
 if(left_out)
-    list(JOIN left_out ", " left_out)
-    message(NOTICE "GPU back ends left out: ${left_out}")
+    list(JOIN left_out ", " left_out_text)
+    message(NOTICE "GPU back ends left out: ${left_out_text}")
 endif()
 
 # An installed libtare.a names its dependencies outright, so that its users need no pkg-config.
@@ -45,3 +51,7 @@ target_link_libraries(tare-worker PRIVATE tare_static)
 # The names that find_package gives, for a project that uses add_subdirectory instead.
 add_library(tare::tare ALIAS tare_shared)
 add_library(tare::tare_static ALIAS tare_static)
+
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+    include(cmake/wheel.cmake)
+endif()
