@@ -8,7 +8,8 @@
  *     fill N        reads N tokens, and keeps them as the depth of later requests
  *     prompt N      reads N tokens
  *     generate N    runs N steps of one token
- *     look N W H S  captions W x H pixels of seed S in N tokens, and adds driver_caption's results
+ *     look N W H S  captions W x H pixels of seed S in N tokens, and adds driver_caption's results;
+ *                   tare takes 0 x 0 as a chat without a picture
  * An empty line does nothing. */
 #include "driver.h"
 
@@ -70,7 +71,7 @@ static bool look(char *arguments) {
     c.pixels = pixels;
 
     double start = driver_now();
-    bool ok = pixels && driver_look(&c) &&
+    bool ok = (pixels || !size) && driver_look(&c) &&
               printf("%.6f %.6f %d %d %llu\n", driver_now() - start, c.encode_seconds,
                      c.image_tokens, c.prompt_tokens, (unsigned long long)c.ledger_bytes) > 0;
     driver_return_pages(pixels, size);

@@ -80,7 +80,8 @@ static bool encode(const tare_image *image, driver_caption *caption) {
 }
 
 static bool answer(const tare_image *image, driver_caption *caption) {
-    tare_message message = {"user", DRIVER_QUESTION, .images = image, .image_count = 1};
+    tare_message message = {"user", DRIVER_QUESTION, .images = image,
+                            .image_count = image->pixels != NULL};
     tare_sampling greedy = TARE_SAMPLING_INIT;
     tare_chat_options options = TARE_CHAT_OPTIONS_INIT;
     tare_result result = TARE_RESULT_INIT;

@@ -14,6 +14,7 @@ class Runtime:
     name: str
     driver: Path
     variants: tuple[str, ...]  # the settings worth trying; the first is its default
+    interpreter: Path | None = None  # if the driver is a script
 
 
 def compile_driver(
@@ -72,12 +73,13 @@ class Driver:
         projector: Path | None = None,
     ):
         self.runtime, self.variant = runtime.name, variant
-        command = [runtime.driver, model, threads, context, variant]
+        interpreter = [runtime.interpreter] if runtime.interpreter else []
+        command = [*interpreter, runtime.driver, model, threads, context, variant]
         self.process = subprocess.Popen(
             [*map(str, command), *([str(projector)] if projector else [])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=None if runtime.name == "tare" else subprocess.DEVNULL,
+            stderr=None if runtime.name in ("tare", "C") else subprocess.DEVNULL,
             text=True,
         )
         self._ask()  # waits until it runs
@@ -97,9 +99,12 @@ class Driver:
     def caption(self, size: tuple[int, int], seed: int, answer_tokens: int) -> Caption:
         return Caption(*self._ask("look", answer_tokens, *size, seed))
 
-    def status_mib(self, field: str) -> float:
+    def status(self, field: str) -> int:
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+        return next(int(line.split()[1]) for line in lines if line.startswith(field))
+
+    def status_mib(self, field: str) -> float:
+        return self.status(field) / 1024
 
     def private_mib(self) -> float:
         return self.status_mib("RssAnon")
