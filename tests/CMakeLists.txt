@@ -41,8 +41,8 @@ endif()
 add_subdirectory(backend/cuda)
 
 # The newer x86 kernels once more, against emulated intrinsics, so that any machine tests them.
-# Without __OPTIMIZE__ their templates stay plain functions, which compile in seconds. They
-# are too large to instrument, so a sanitizer has no use for them.
+# Without __OPTIMIZE__ their templates stay plain functions, and -O2 would take longer than they
+# run. They are too large to instrument, so a sanitizer has no use for them.
 if(avx512 IN_LIST TARE_KERNEL_SETS AND NOT MSVC AND NOT TARE_SANITIZE)
     add_library(emulated_kernels OBJECT)
     foreach(name avx512bw avxvnni avx512 avx512bf16)
@@ -52,7 +52,7 @@ if(avx512 IN_LIST TARE_KERNEL_SETS AND NOT MSVC AND NOT TARE_SANITIZE)
     endforeach()
     target_include_directories(emulated_kernels PRIVATE
         backend/emulated ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-    target_compile_options(emulated_kernels PRIVATE -O2 -g0 -U__OPTIMIZE__ -Wno-psabi)
+    target_compile_options(emulated_kernels PRIVATE -Og -g0 -U__OPTIMIZE__ -Wno-psabi)
     set_target_properties(emulated_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     target_compile_definitions(emulated_kernels INTERFACE HAS_EMULATED_KERNELS)
     target_link_libraries(backend_kernels PRIVATE emulated_kernels)
