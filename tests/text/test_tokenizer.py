@@ -12,7 +12,7 @@ from text import vocabularies as v
 from tokenizers import AddedToken, Tokenizer, processors
 from tokenizers import pre_tokenizers as pre
 
-ADD_SPECIAL, PARSE_SPECIAL, GUARDED, CANCELLED = 1, 2, 0x100, 0x1000
+ADD_SPECIAL, PARSE_SPECIAL, GUARDED, CANCELLED, NO_IDS = 1, 2, 0x100, 0x1000, 0x2000
 
 byte_level = functools.cache(v.train_byte_level)
 sentencepiece = functools.cache(v.train_sentencepiece)
@@ -253,7 +253,7 @@ def test_hard_text_takes_linear_time_and_memory(tool, tmp_path, name, size):
     model = write(tmp_path, name)
     for case, unit in HARD.items():
         text = unit * (size // len(unit))
-        (result,) = tool.results(model, [text], PARSE_SPECIAL)
+        (result,) = tool.results(model, [text], PARSE_SPECIAL | NO_IDS)
         assert result["peak"] < 64 * size, case
         if name != "qwen2" or case not in ("marks", "random bytes"):  # which NFC changes
             assert result["hex"] == text.hex(), case

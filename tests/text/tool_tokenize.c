@@ -12,6 +12,7 @@
 #include "text/tokenizer.h"
 
 #define CANCELLED_FLAG 0x1000
+#define NO_IDS_FLAG 0x2000 /* millions take longer to print and parse than to find */
 
 typedef struct job {
     const char *path;
@@ -55,8 +56,8 @@ static void print_tokens(const tare_token *tokens, size_t count) {
 
 static void print_hex(tr_text bytes) {
     for (size_t i = 0; i < bytes.size; i++) {
-        putchar("0123456789abcdef"[(uint8_t)bytes.data[i] / 16]);
-        putchar("0123456789abcdef"[(uint8_t)bytes.data[i] % 16]);
+        putchar_unlocked("0123456789abcdef"[(uint8_t)bytes.data[i] / 16]);
+        putchar_unlocked("0123456789abcdef"[(uint8_t)bytes.data[i] % 16]);
     }
 }
 
@@ -83,7 +84,7 @@ static bool run_job(const tr_tokenizer *tokenizer, const job *j, tr_account *par
     if (ok && print) {
         printf("{\"seconds\":%f,\"peak\":%llu,\"ids\":[", seconds,
                (unsigned long long)account.peak_private_bytes);
-        print_tokens(tokens.items, tokens.count);
+        print_tokens(tokens.items, j->flags & NO_IDS_FLAG ? 0 : tokens.count);
         printf("],\"hex\":\"");
         print_hex(tr_buffer_text(&bytes));
         printf("\"}\n");

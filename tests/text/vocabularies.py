@@ -1,5 +1,6 @@
 """Small vocabularies trained by `tokenizers` and `sentencepiece`, and text to try them on."""
 
+import functools
 import io
 import json
 import random
@@ -75,16 +76,22 @@ def start_with_s(tokenizer):
     )
 
 
-def train_byte_level(name):
+@functools.cache
+def train_merges():
     """Trains with no pattern, so that merges cross every cut and a wrong cut shows."""
-    whole_words = name in ("llama-bpe", "tekken")
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
     trainer = trainers.BpeTrainer(
         vocab_size=3000, initial_alphabet=pre.ByteLevel.alphabet(), show_progress=False
     )
     tokenizer.train_from_iterator(texts(0, 4000), trainer)
-    model = json.loads(tokenizer.to_str())["model"]
+    return tokenizer.to_str()
+
+
+def train_byte_level(name):
+    whole_words = name in ("llama-bpe", "tekken")
+    tokenizer = Tokenizer.from_str(train_merges())
+    model = json.loads(train_merges())["model"]
     merges = [tuple(merge) for merge in model["merges"] if "".join(merge) != "quick"]
     tokenizer.model = models.BPE(model["vocab"], merges, ignore_merges=whole_words)
 
