@@ -1,0 +1,72 @@
+"""Finds models in models/LLM, and in the folders that extra_model_paths.yaml gives for LLM."""
+
+import re
+from pathlib import Path
+
+import folder_paths
+
+KIND = "LLM"
+LATER_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$")
+# The words in which a model's name and its projector's differ.
+INCIDENTAL = re.compile(r"mmproj|model|gguf|ud|i1|(b?f|fp|mxfp)\d+|[it]?q\d\w*|\d{5}|of")
+
+
+def register() -> None:
+    """Other packs use both spellings."""
+    for name in KIND, KIND.lower():
+        folder_paths.add_model_folder_path(KIND, str(Path(folder_paths.models_dir, name)))
+
+
+def _files() -> dict[str, Path]:
+    """ComfyUI's own list would have only the extensions that another pack chose for this kind."""
+    found: dict[str, Path] = {}
+    for root in folder_paths.get_folder_paths(KIND):
+        for name in folder_paths.recursive_search(root, excluded_dir_names=[".git", ".cache"])[0]:
+            found.setdefault(Path(name).as_posix(), Path(root, name))
+    return dict(sorted(found.items()))
+
+
+def _is_projector(path: Path) -> bool:
+    return path.suffix.lower() == ".gguf" and "mmproj" in path.name.lower()
+
+
+def models() -> dict[str, Path]:
+    """GGUF files and Hugging Face folders, by the names that the loader shows."""
+    found = {}
+    for name, path in _files().items():
+        if path.name == "config.json" and "/" in name and any(path.parent.glob("*.safetensors")):
+            found[name.rpartition("/")[0]] = path.parent
+        elif path.suffix.lower() == ".gguf" and not (
+            _is_projector(path) or LATER_PART.search(name)
+        ):
+            found[name] = path
+    return found
+
+
+def projectors() -> dict[str, Path]:
+    return {name: path for name, path in _files().items() if _is_projector(path)}
+
+
+def path_of(name: str, known: dict[str, Path]) -> Path:
+    """A workflow may come from anyone, so it can name only what is listed."""
+    if name not in known:
+        raise FileNotFoundError(f"{name} is not in {folder_paths.get_folder_paths(KIND)}")
+    return known[name]
+
+
+def _family(path: Path) -> str:
+    words = re.split(r"[-. ]|_(?=mmproj|b?f\d|i?q\d)|(?<=mmproj)_", path.stem.lower())
+    return "".join(word for word in words if not INCIDENTAL.fullmatch(word))
+
+
+def projector_for(model: Path) -> Path | None:
+    """One beside the model that bears its name, or no name if the folder has no other model."""
+    if model.is_dir():
+        return None
+    beside = sorted(path for path in model.parent.iterdir() if path.suffix.lower() == ".gguf")
+    is_alone = {_family(path) for path in beside if not _is_projector(path)} == {_family(model)}
+    for family in [_family(model), ""] if is_alone else [_family(model)]:
+        for path in beside:
+            if _is_projector(path) and _family(path) == family:
+                return path
+    return None
