@@ -30,3 +30,12 @@ if(NOT WIN32)
 endif()
 configure_file(cmake/install/tare.pc.in tare.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/tare.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# Its headers have a folder to themselves, so that they never hide those of a real llama.cpp.
+if(TARE_BUILD_LLAMA)
+    install(DIRECTORY compat/llama/include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tare-llama)
+    install(TARGETS tare_llama_shared tare_llama_static EXPORT tare
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tare-llama)
+    configure_file(cmake/install/tare-llama.pc.in tare-llama.pc @ONLY)
+    install(FILES ${PROJECT_BINARY_DIR}/tare-llama.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endif()

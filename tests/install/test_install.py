@@ -11,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples" / "chat.c"
+LLAMA_GUEST = ROOT / "tests" / "compat" / "tool_guest.c"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
 
@@ -28,9 +29,9 @@ def prefix(build_dir, tmp_path_factory):
     return (folder / "a stage" / "opt" / "tare").rename(folder / "my tools (ü)")
 
 
-def pkg_config(prefix, *options):
+def pkg_config(prefix, *options, package="tare"):
     path = str(prefix / "lib" / "pkgconfig")
-    command = ["pkg-config", "tare", *options]
+    command = ["pkg-config", package, *options]
     output = subprocess.check_output(command, env=os.environ | {"PKG_CONFIG_PATH": path})
     # pkgconf escapes each byte of a character separately, so split before decoding.
     return [os.fsdecode(word.encode("latin-1")) for word in shlex.split(output.decode("latin-1"))]
@@ -39,6 +40,11 @@ def pkg_config(prefix, *options):
 def check_example(program, models, shared, **variables):
     assert ("libtare.so.0" in run("readelf", "--dynamic", program)) == shared
     assert run(program, models / "tiny-qwen3.gguf", "Hello", **variables)
+
+
+def check_llama_guest(program, models, shared):
+    assert ("libtare-llama.so.0" in run("readelf", "--dynamic", program)) == shared
+    assert "answer " in run(program, f"model={models / 'tiny-qwen3.gguf'}", "context", "answer")
 
 
 def test_the_command_runs_and_agrees_on_the_version(prefix):
@@ -51,6 +57,16 @@ def test_the_example_builds_with_pkg_config(prefix, models, tmp_path, shared):
     flags = pkg_config(prefix, "--cflags", "--libs", *([] if shared else ["--static"]))
     run("cc", *STRICT, EXAMPLE, "-o", tmp_path / "chat", *flags, *([] if shared else ["-static"]))
     check_example(tmp_path / "chat", models, shared, LD_LIBRARY_PATH=str(prefix / "lib"))
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_llama_program_builds_with_pkg_config(prefix, models, tmp_path, shared):
+    assert not (prefix / "include" / "llama.h").exists()
+    options = [] if shared else ["--static"]
+    flags = pkg_config(prefix, "--cflags", "--libs", *options, package="tare-llama")
+    flags += [f"-Wl,-rpath,{prefix / 'lib'}"] if shared else ["-static"]
+    run("cc", *STRICT, LLAMA_GUEST, "-o", tmp_path / "guest", *flags)
+    check_llama_guest(tmp_path / "guest", models, shared)
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -84,11 +100,17 @@ def test_the_example_builds_with_find_package(prefix, models, tmp_path):
             add_executable(with_${{name}} "{EXAMPLE}")
             target_link_libraries(with_${{name}} PRIVATE tare::${{name}})
         endforeach()
+        foreach(name llama llama_static)
+            add_executable(with_${{name}} "{LLAMA_GUEST}")
+            target_link_libraries(with_${{name}} PRIVATE tare::${{name}})
+        endforeach()
     """)
     run("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", tmp_path / "build")
     check_example(tmp_path / "build" / "with_tare", models, shared=True)
     check_example(tmp_path / "build" / "with_tare_static", models, shared=False)
+    check_llama_guest(tmp_path / "build" / "with_llama", models, shared=True)
+    check_llama_guest(tmp_path / "build" / "with_llama_static", models, shared=False)
 
 
 @pytest.mark.parametrize("standard", ["c++11", "c++20"])
