@@ -1,6 +1,7 @@
 #include "backend/registry.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "backend/check.h"
 #include "backend/worker/worker.h"

@@ -3,10 +3,8 @@
 #define TR_BASE_COMMON_H
 
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 
+#include "base/sizes.h"
 #include "tare.h"
 
 #if defined(__MINGW32__)
@@ -17,31 +15,5 @@
 #else
 #define TR_PRINTF(format_at, arguments_at)
 #endif
-
-#define TR_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define TR_KIB ((size_t)1 << 10)
-#define TR_MIB ((size_t)1 << 20)
-
-/* These evaluate an argument twice. */
-#define TR_MIN(a, b) ((a) < (b) ? (a) : (b))
-#define TR_MAX(a, b) ((a) > (b) ? (a) : (b))
-
-static inline size_t tr_divide_up(size_t value, size_t unit) {
-    return value / unit + (value % unit != 0);
-}
-
-static inline size_t tr_round_up(size_t value, size_t unit) {
-    return tr_divide_up(value, unit) * unit;
-}
-
-/* Stops at zero. */
-static inline uint64_t tr_less(uint64_t from, uint64_t amount) {
-    return from > amount ? from - amount : 0;
-}
-
-/* Saturates, so that an overflow fails the limit check or the allocation that follows. */
-static inline uint64_t tr_multiply(uint64_t a, uint64_t b) {
-    return b && a > UINT64_MAX / b ? UINT64_MAX : a * b;
-}
 
 #endif

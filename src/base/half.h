@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "base/common.h"
+#include "base/sizes.h"
 
 #define TR_HALF_MAX 65504.0f
 

@@ -1,5 +1,7 @@
 #include "engine/runtime.h"
 
+#include <string.h>
+
 #include "base/pool.h"
 #include "base/system.h"
 

@@ -1,6 +1,7 @@
 /* The table of tensor types. */
 #include "weights/types.h"
 
+#include "base/text.h"
 #include "weights/bytes.h"
 #include "weights/decode.h"
 

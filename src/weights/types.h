@@ -2,7 +2,7 @@
 #ifndef TR_WEIGHTS_TYPES_H
 #define TR_WEIGHTS_TYPES_H
 
-#include "base/text.h"
+#include "base/sizes.h"
 
 /* The values are GGUF's. */
 typedef enum tr_type {
@@ -49,7 +49,8 @@ const tr_type_info *tr_type_info_of(uint32_t type);
 #define TR_FIRST_SAFETENSORS_TYPE 48
 
 /* Finds a type by its name, which GGUF and safetensors spell alike. */
-bool tr_type_named(tr_text name, tr_type *type);
+struct tr_text;
+bool tr_type_named(struct tr_text name, tr_type *type);
 
 /* The size of `count` weights, a multiple of the block, of a known type. */
 static inline size_t tr_type_bytes(tr_type type, size_t count) {
