@@ -328,10 +328,13 @@ class Llama(Steps):
         return NamedFormat(name)
 
     def _named_template(self, name: str) -> str:
-        key = "tokenizer.chat_template" + ("" if name == "default" else f".{name}")
-        if key not in self.metadata:
+        if name == "default":
+            template = self._ctx.model.info.chat_template
+        else:
+            template = self.metadata.get(f"tokenizer.chat_template.{name}")
+        if template is None:
             raise ValueError(f"{self.model_path} has no chat template named {name!r}")
-        return self.metadata[key]
+        return template
 
     def _chat(
         self,

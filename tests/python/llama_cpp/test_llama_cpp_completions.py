@@ -3,6 +3,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import gguf
 import numpy as np
 import pytest
 import tare
@@ -237,3 +238,23 @@ def test_bad_files_are_value_errors_that_name_the_cause(path, tmp_path):
     (tmp_path / "cut.gguf").write_bytes(path.read_bytes()[:-1000])
     with pytest.raises(ValueError, match="Failed to load model from file.*the file has"):
         Llama(tmp_path / "cut.gguf")
+
+
+def test_a_named_template_and_the_window_of_penalties_come_from_the_constructor(path, tmp_path):
+    with pytest.raises(ValueError, match="no chat template named 'brief'"):
+        Llama(path, chat_template_name="brief")
+    reader = gguf.GGUFReader(path)
+    writer = gguf.GGUFWriter(tmp_path / "two.gguf", "qwen3")
+    for key, field in list(reader.fields.items())[4:]:  # past the header and the architecture
+        writer.add_key_value(key, field.contents(), field.types[0], field.types[-1])
+    writer.add_string("tokenizer.chat_template.brief", "Q: {{ messages[0].content }}")
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    with Llama(tmp_path / "two.gguf", chat_template_name="brief", last_n_tokens_size=1) as llm:
+        assert prompt_of(llm) == f"Q: {PROMPT}"
+        biases = {"logit_bias": {40: 300, 41: 200}, "presence_penalty": 1000}
+        assert drawn(llm, 4, temp=0, **biases) == [40, 41, 40, 41]

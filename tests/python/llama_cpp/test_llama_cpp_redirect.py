@@ -25,8 +25,9 @@ assert not importlib.util.find_spec("llama_cpp.mtmd_cpp")
 
 
 @pytest.fixture
-def python(tmp_path):
+def python(tmp_path, monkeypatch):
     """Runs the Python of a new environment, where another llama_cpp is installed."""
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # NumPy then starts faster
     base = tmp_path / "an env 語"
     venv.create(base, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": base}))
