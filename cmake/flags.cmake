@@ -16,4 +16,10 @@ if(TARE_SANITIZE)
         -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${TARE_SANITIZE})
     add_compile_definitions(TARE_HEAP_BLOCKS TARE_SANITIZED)
+    # A report needs only line numbers. Checks on addresses compile twice as fast at -O1, and the
+    # kernels ask for more themselves. A Debug build keeps its own flags.
+    add_compile_options($<$<CONFIG:RelWithDebInfo>:-g1>)
+    if(TARE_SANITIZE MATCHES address)
+        add_compile_options($<$<CONFIG:RelWithDebInfo>:-O1>)
+    endif()
 endif()

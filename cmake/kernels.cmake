@@ -36,18 +36,40 @@ if(NOT MSVC)
     list(APPEND TARE_KERNEL_FLAGS -g1 -fno-tree-vectorize)
 endif()
 
-# The thread sanitizer would make the vector kernels crawl. It still watches the portable ones,
-# which are given the same jobs.
-if(TARE_SANITIZE STREQUAL thread)
-    list(APPEND TARE_KERNEL_FLAGS -fno-sanitize=thread)
-endif()
-
 set(x86_sets avx2 avx512bw avxvnni avx512 avx512bf16)
 set(arm_sets neon i8mm)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
     set(TARE_KERNEL_SETS ${x86_sets})
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|ARM64|arm64")
     set(TARE_KERNEL_SETS ${arm_sets})
+endif()
+
+# The thread sanitizer would make the vector kernels crawl. It still watches the portable ones,
+# which are given the same jobs.
+if(TARE_SANITIZE STREQUAL thread)
+    list(APPEND TARE_KERNEL_FLAGS -fno-sanitize=thread)
+endif()
+
+# A sanitized build runs where it was built, so sets that this processor lacks are not optimised.
+if(TARE_SANITIZE AND avx2 IN_LIST TARE_KERNEL_SETS AND NOT MSVC)
+    execute_process(COMMAND ${CMAKE_C_COMPILER} -march=native -dM -E -x c /dev/null
+        OUTPUT_VARIABLE native_macros ERROR_QUIET)
+    foreach(name ${x86_sets})
+        list(GET flags_${name} -1 newest_flag)
+        string(REGEX REPLACE "^-m(.*)" "__\\1__" macro ${newest_flag})
+        string(TOUPPER ${macro} macro)
+        if(native_macros AND NOT native_macros MATCHES ${macro})
+            list(APPEND flags_${name} -O0)
+        else()
+            list(APPEND flags_${name} $<$<CONFIG:RelWithDebInfo>:-O2>)
+        endif()
+
+        # These checks halve a kernel's speed, and the address sanitizer stops any use of a pointer
+        # that fails them. AVX2 keeps them, for the templates that all sets share.
+        if(TARE_SANITIZE MATCHES address AND NOT name STREQUAL avx2)
+            list(APPEND flags_${name} -fno-sanitize=null,object-size,pointer-overflow)
+        endif()
+    endforeach()
 endif()
 
 foreach(name ${x86_sets} ${arm_sets})
