@@ -134,6 +134,16 @@ static const struct {
             WAY(with_positions_given),
             WAY(with_logits_for_the_last_row_alone)};
 
+/* The thread sanitizer has nothing to find in the ways that use one thread. */
+static bool is_worth_running(void (*way)(rig *r)) {
+#ifdef __SANITIZE_THREAD__
+    return way == other_threads_and_sizes;
+#else
+    (void)way;
+    return true;
+#endif
+}
+
 static bool same_row(const void *a, const void *b) {
     return memcmp(a, b, sizeof found[0]) == 0;
 }
@@ -147,6 +157,8 @@ static void compare_ways(rig *r, recipe from) {
         assert_true(isfinite(expected[at][at]) && !same_row(expected[at], expected[at - 1]));
 
     for (size_t i = 0; i < TR_COUNT(ways); i++) {
+        if (!is_worth_running(ways[i].fill_found))
+            continue;
         memset(found, 0, sizeof found);
         open_rig(r, from);
         ways[i].fill_found(r);
