@@ -4,6 +4,7 @@
 #   make demo                 download a small chat model and ask it a question
 #   make test                 the tests; `make test-full` adds the long sweeps
 #   make install PREFIX=DIR   DESTDIR works too
+#   make wheel                a Python wheel with every GPU kernel, in dist; needs nvcc
 #   make lint                 formatting, clang-tidy, ruff and mypy
 #   make sanitize             the tests under the address, undefined-behaviour and thread sanitizers
 #   make clean
@@ -17,16 +18,23 @@ JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 # expands PREFIX=~/dir, so the recipe does.
 export TARE_PREFIX := $(value PREFIX)
 
+# Container images often set this, and then every Python compiles torch or NumPy afresh.
+unexport PYTHONDONTWRITEBYTECODE
+
 PYTHON := .venv/bin/python
+BYTECODE := .venv/.compiled
 MODELS := build/models/.complete
 MEMORY_SANITIZERS := address,undefined
 ONE_GPU_ARCH := ON
+SETUP_JOB := test
 SANITIZED := -DTARE_BUILD_TESTS=ON -DTARE_EMPTY_IMAGES=ON
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 # Past a few, each further worker costs more in loading torch than it saves.
 PYTEST := $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 6 --dist worksteal
 # These add minutes under the thread sanitizer, and other tests cover what their threads do.
 SLOW_WITHOUT_RACES := backend_kernels|engine_failed_allocations|engine_vision_memory
+# These start no thread.
+SINGLE_THREADED := weights_damage|text_sampler|text_stream
 # This reads thousands of tokens to reach the code that its neighbour has just been through.
 SLOW_WITH_NOTHING_NEW := test_the_context_grows_less_where_memory_is_short
 # Naming the files spares pytest from loading torch to look through the others.
@@ -43,7 +51,7 @@ cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS)
 MAKEFLAGS=--no-print-directory cmake --build $(1) --parallel $(JOBS)
 endef
 
-.PHONY: all demo test test-full install lint sanitize clean
+.PHONY: all demo test test-full install wheel lint sanitize clean
 .PHONY: test-packages test-python test-programs test-build
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
@@ -61,6 +69,7 @@ test: test-build
 	$(PYTEST) -m "not full"
 
 test-full: ONE_GPU_ARCH := OFF
+test-full: SETUP_JOB := test-full
 test-full: test-build
 	TARE_TEST_FULL=1 $(CTEST) build
 	TARE_TEST_FULL=1 $(PYTEST)
@@ -69,10 +78,15 @@ install: all
 	case $$TARE_PREFIX in "~"/*) TARE_PREFIX=$$HOME$${TARE_PREFIX#?};; esac; \
 	cmake --install build --prefix "$$TARE_PREFIX"
 
+wheel:
+	@scripts/setup wheel
+	CMAKE_ARGS="$(CMAKE_FLAGS)" scripts/make-wheel
+
+# In a folder of its own, so that it can run beside the tests.
 lint:
 	@scripts/setup lint
-	cmake -S . -B build --log-level=WARNING -DTARE_BUILD_TESTS=ON $(CMAKE_FLAGS)
-	JOBS=$(JOBS) scripts/lint build
+	cmake -S . -B build-lint --log-level=WARNING -DTARE_BUILD_TESTS=ON $(NEWER_VULKAN) $(CMAKE_FLAGS)
+	JOBS=$(JOBS) scripts/lint build-lint
 
 sanitize: test-packages $(MODELS)
 	$(call build,build-asan,$(SANITIZED) -DTARE_SANITIZE=$(MEMORY_SANITIZERS))
@@ -80,21 +94,21 @@ sanitize: test-packages $(MODELS)
 	TARE_BUILD=build-asan $(PYTEST) -m "sanitized and not full" -k "not $(SLOW_WITH_NOTHING_NEW)" \
 		tests/apps $(MARKED_SANITIZED)
 	$(call build,build-tsan,$(SANITIZED) -DTARE_BUILD_APPS=OFF -DTARE_SANITIZE=thread)
-	$(CTEST) build-tsan --exclude-regex "$(SLOW_WITHOUT_RACES)"
+	$(CTEST) build-tsan --exclude-regex "$(SLOW_WITHOUT_RACES)|$(SINGLE_THREADED)"
 
 clean:
-	rm -rf build build-*/ .mypy_cache .pytest_cache .ruff_cache
+	rm -rf build build-*/ dist .mypy_cache .pytest_cache .ruff_cache
 
 # Installing Python's packages is mostly waiting, so the compiler works meanwhile.
 test-build: test-packages
 	@$(MAKE) --no-print-directory --jobs 2 SIDE_BY_SIDE=1 ONE_GPU_ARCH=$(ONE_GPU_ARCH) \
-		test-programs $(MODELS)
+		SETUP_JOB=$(SETUP_JOB) test-programs $(MODELS) $(BYTECODE)
 
 test-packages:
-	@scripts/setup test system
+	@scripts/setup $(SETUP_JOB) system
 
 test-python:
-	@scripts/setup test python
+	@scripts/setup $(SETUP_JOB) python
 
 test-programs:
 	$(call build,build,-DTARE_BUILD_TESTS=ON -DTARE_ONE_GPU_ARCH=$(ONE_GPU_ARCH) $(NEWER_VULKAN))
@@ -102,4 +116,9 @@ test-programs:
 $(MODELS): scripts/make-model $(wildcard scripts/model_maker/*.py) requirements-dev.txt | test-python
 	rm -f $@
 	$(PYTHON) scripts/make-model tiny $(@D)
+	touch $@
+
+# Compiles what the tests import once, and not in every worker. The real run reports any error.
+$(BYTECODE): requirements-dev.txt | test-python
+	$(PYTHON) -m pytest --collect-only >/dev/null || true
 	touch $@
