@@ -81,7 +81,7 @@ static double fit_exponent(tl_candidates *candidates, size_t count) {
 static void apply_mirostat(void *state, tl_candidates *candidates) {
     drawer *d = state;
     double s = fit_exponent(candidates, TL_MIN((size_t)d->fitted_count, candidates->size));
-    double k = pow((s - 1) * exp2(d->limit) / (1 - pow(d->vocabulary_size, 1 - s)), 1 / s);
+    double k = pow((s - 1) * exp2f(d->limit) / (1 - pow(d->vocabulary_size, 1 - s)), 1 / s);
     draw_and_learn(d, candidates, k >= 1 ? (size_t)fmin(k, (double)candidates->size) : 1);
 }
 

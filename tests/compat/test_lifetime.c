@@ -45,7 +45,7 @@ static void cycle(int order) {
 
 static void the_last_free_leaves_nothing_in_any_order(void **state) {
     (void)state;
-    cycle(0); /* in which the C library sets itself up */
+    cycle(2); /* in which the C library sets itself up */
     tr_process_usage before = usage_with_threads(1);
     for (int i = 0; i < (getenv("TARE_TEST_FULL") ? 1008 : 24); i++) {
         cycle(i % 24);

@@ -14,7 +14,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# llama.cpp rounds queries and attention weights to 16 bits, and tare does not.
+# The two round differently within attention.
 LOGIT_TOLERANCE = 0.01  # of the largest logit shown
 
 pytestmark = pytest.mark.full

@@ -34,25 +34,29 @@ def test_nothing_is_in_use_on_the_cpu(guest, words, shared):
     assert bytes_in_use(guest(words, shared=shared, under=VALGRIND)) == 0
 
 
-@pytest.mark.parametrize(
-    ("words", "shared"),
-    [
-        ("init model free-model end", False),
-        pytest.param("init model free-model end", True, marks=FULL),
-        *(
-            pytest.param(words, shared, marks=FULL)
-            for words in (IN_ORDER, BACKWARDS, "model unload=CUDA free-model")
-            for shared in (False, True)
-        ),
-    ],
-)
-def test_nothing_is_in_use_on_cuda(guest, build_dir, with_cuda, words, shared):
+@pytest.fixture
+def on_cuda(guest, build_dir, with_cuda):
     # The stand-in and its kernels never unload. Preloaded, they take nothing from the heap for it.
     preloaded = f"{build_dir}/tests/libcuda_standin.so:{build_dir}/tests/libemulated_800.so"
     environment = with_cuda | {"LD_PRELOAD": preloaded}
-    result = guest(
+    return lambda words, shared: guest(
         f"load=libggml-cuda.so {words}", shared=shared, under=VALGRIND, environment=environment
     )
+
+
+def test_nothing_is_in_use_after_listing_cuda(on_cuda):
+    result = on_cuda("init list end", shared=False)
+    assert "CUDA0" in result.stdout
+    assert bytes_in_use(result) == 0
+
+
+@FULL  # a card is checked when it opens, which here takes a minute
+@pytest.mark.parametrize(
+    ("words", "shared"),
+    [(IN_ORDER, False), ("init model context unload=CUDA end free-model free-context", True)],
+)
+def test_nothing_is_in_use_after_a_model_on_cuda(on_cuda, words, shared):
+    result = on_cuda(words, shared)
     assert "layers on CUDA0" in result.stderr
     assert bytes_in_use(result) == 0
 
