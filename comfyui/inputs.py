@@ -1,6 +1,7 @@
 """Describes nodes' inputs to ComfyUI."""
 
 import functools
+import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -45,7 +46,11 @@ def choice(options: Iterable[str], tooltip: str) -> Input:
 @functools.cache
 def _gpus() -> list[str]:
     """Asks workers, so that no driver enters this process."""
-    return [each.name for each in tare.devices(isolate=True)[1:] if not each.problem]
+    try:
+        return [each.name for each in tare.devices(isolate=True)[1:] if not each.problem]
+    except tare.Error as error:
+        logging.warning("tare: cannot list the GPUs: %s", error)
+        return []
 
 
 def device() -> Input:
