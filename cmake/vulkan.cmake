@@ -33,7 +33,8 @@ macro(add_kernel name source)
     string(APPEND entries "        [TR_KERNEL_${name}] = {${name}, sizeof ${name}},\n")
 endmacro()
 
-foreach(name elementwise lookup angles norm heads route sort prepare attention merge)
+foreach(name elementwise lookup angles norm heads route sort prepare attention merge
+        moments factors unfold)
     add_kernel(${name} ${name})
 endforeach()
 foreach(name matvec matmul)

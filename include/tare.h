@@ -1,4 +1,4 @@
-/* tare: run language and vision models inside a long-lived program, and get every byte back.
+/* tare: run language, vision and image models inside a long-lived program, and get every byte back.
  *
  *     static bool print(void *out, const char *text, size_t size) {
  *         return fwrite(text, 1, size, out) == size;
@@ -17,16 +17,16 @@
  *         fprintf(stderr, "%s\n", err.message);
  *     tare_runtime_close(runtime);
  *
- * Ownership. A runtime owns its models and samplers, and a model its sessions. Closing an object
- * cancels the calls running under it, waits for them, and closes all that it owns; those handles
- * are then invalid. From a callback, a close that has to wait does so as the callback's own call
- * returns. Every close accepts NULL. The library keeps no pointer that you pass to a call, except
- * the allocator's `user`.
+ * Ownership. A runtime owns its models, diffusers and samplers, and a model its sessions. Closing
+ * an object cancels the calls running under it, waits for them, and closes all that it owns; those
+ * handles are then invalid. From a callback, a close that has to wait does so as the callback's own
+ * call returns. Every close accepts NULL. The library keeps no pointer that you pass to a call,
+ * except the allocator's `user`.
  *
  * Threads. Runtimes and models may be used from any number of threads; a model's steps take turns.
- * A session or sampler serves one call at a time, and a second gets TARE_ERROR_BUSY. Callbacks run
- * on the calling thread with no lock held. After fork(), the child's calls on inherited objects
- * give TARE_ERROR_FORKED; it may close them, and open a runtime of its own.
+ * A session, diffuser or sampler serves one call at a time, and a second gets TARE_ERROR_BUSY.
+ * Callbacks run on the calling thread with no lock held. After fork(), the child's calls on
+ * inherited objects give TARE_ERROR_FORKED; it may close them, and open a runtime of its own.
  *
  * Errors. A call that can fail returns a status or NULL, and describes the failure in `err`, which
  * may be NULL. The library never aborts, prints, reads the environment or handles a signal.
@@ -61,6 +61,7 @@ typedef struct tare_runtime tare_runtime;
 typedef struct tare_model tare_model;
 typedef struct tare_session tare_session;
 typedef struct tare_sampler tare_sampler;
+typedef struct tare_diffuser tare_diffuser;
 typedef struct tare_image tare_image;
 typedef int32_t tare_token;
 
@@ -70,7 +71,7 @@ typedef int32_t tare_token;
 
 typedef enum tare_status {
     TARE_OK,
-    TARE_CANCELLED,          /* by tare_session_cancel, a close or a callback */
+    TARE_CANCELLED,          /* by a cancel, a close or a callback */
     TARE_ERROR_ARGUMENT,     /* the call itself was wrong */
     TARE_ERROR_FILE,         /* a file cannot be opened or read */
     TARE_ERROR_FORMAT,       /* a file or text is damaged, or of the wrong kind */
@@ -649,6 +650,120 @@ TARE_API tare_status tare_chat_tokenize(tare_model *model, const tare_message *m
 TARE_API tare_status tare_template_render(tare_runtime *runtime, const char *source,
                                           const char *variables_json, tare_text_fn *on_text,
                                           void *user, tare_error *err);
+
+/* ---- Generating pictures ---- */
+
+typedef struct tare_diffuser_options {
+    size_t size;
+    /* Each is a GGUF file, a safetensors file or a folder. NULL: that of the diffusers folder. */
+    const char *text_encoder_path, *vae_path;
+    const char *tokenizer_path; /* for a text encoder that has none: a GGUF file or a folder */
+    const char *device;         /* these three are as for a model */
+    uint64_t device_budget_bytes;
+    bool stream_weights;
+    bool text_encoder_on_cpu, vae_on_cpu;
+    uint8_t reserved[5];
+} tare_diffuser_options;
+
+#define TARE_DIFFUSER_OPTIONS_INIT                                                                 \
+    {                                                                                              \
+        sizeof(tare_diffuser_options), NULL, NULL, NULL, NULL, 0, false, false, false, {           \
+            0                                                                                      \
+        }                                                                                          \
+    }
+
+/* `path` is the diffusion transformer, or a diffusers folder that holds every part. An error about
+ * a part begins with its argument's name and a colon. Between pictures a diffuser holds only its
+ * mapped files and its vocabulary: no device, thread or scratch. */
+TARE_API tare_diffuser *tare_diffuser_load(tare_runtime *runtime, const char *path,
+                                           const tare_diffuser_options *options, tare_error *err);
+TARE_API void tare_diffuser_close(tare_diffuser *diffuser);
+
+/* As tare_session_cancel and tare_model_memory. */
+TARE_API void tare_diffuser_cancel(tare_diffuser *diffuser);
+TARE_API tare_memory tare_diffuser_memory(const tare_diffuser *diffuser);
+
+/* A low-rank adapter of the transformer. It is computed beside the weights, which stay shared. */
+typedef struct tare_lora {
+    const char *path;
+    double strength;
+} tare_lora;
+
+/* Which noise levels the steps have, and how many of them a `strength` takes. */
+typedef enum tare_schedule {
+    TARE_SCHEDULE_DISCRETE, /* stable-diffusion.cpp's */
+    TARE_SCHEDULE_REFERENCE /* that of the model's makers, and of diffusers */
+} tare_schedule;
+
+typedef enum tare_noise {
+    TARE_NOISE_PHILOX, /* stable-diffusion.cpp's */
+    TARE_NOISE_TWISTER /* PyTorch's on the CPU, and so ComfyUI's */
+} tare_noise;
+
+/* A latent is floats by channel, row and column, with a cell for each 8 by 8 pixels. */
+typedef struct tare_preview {
+    int32_t step, steps; /* the first is 1 */
+    const float *latent; /* after this step */
+    size_t latent_count;
+    tare_image image; /* what the picture is heading for; with no pixels unless asked for */
+} tare_preview;
+
+/* Returning false cancels the call. */
+typedef bool tare_preview_fn(void *user, const tare_preview *preview);
+
+typedef struct tare_picture_options {
+    size_t size;
+    const char *prompt;          /* stays text. In a plan, NULL stands for the longest */
+    const char *negative_prompt; /* NULL: empty */
+    int32_t width, height;       /* multiples of 16 */
+    int32_t steps;               /* with 0, `noise` is only decoded */
+    float guidance; /* how far to go from the negative prompt to the prompt; 1 halves the work */
+    uint64_t seed;
+    tare_noise noise_kind;
+    tare_schedule schedule;
+    float shift;              /* of the schedule; 0: the folder's, or 3 */
+    float strength;           /* the share of the steps that `source` goes through, up to 1 */
+    const tare_image *source; /* a picture to start from, resized to fit; or NULL */
+    const tare_lora *loras;
+    size_t lora_count;
+    const float *noise; /* a latent to use in place of the seed's, or NULL */
+    size_t noise_count;
+    int32_t preview_shrink; /* previews have this many times fewer pixels on a side; 0: none */
+    int32_t reserved;
+    tare_preview_fn *on_preview;   /* after each step */
+    tare_progress_fn *on_progress; /* multiply-adds, of all stages */
+    void *user;
+} tare_picture_options;
+
+#define TARE_PICTURE_OPTIONS_INIT                                                                  \
+    {                                                                                              \
+        sizeof(tare_picture_options), NULL, NULL, 1024, 1024, 8, 1, TARE_RANDOM_SEED,              \
+            TARE_NOISE_PHILOX, TARE_SCHEDULE_DISCRETE, 0, 0.75f, NULL, NULL, 0, NULL, 0, 0, 0,     \
+            NULL, NULL, NULL                                                                       \
+    }
+
+typedef struct tare_picture_result {
+    size_t size;
+    uint64_t seed; /* the one that was drawn, if it was random */
+    int32_t steps; /* that were run */
+    int32_t prompt_tokens;
+    double text_seconds, encode_seconds, steps_seconds, decode_seconds;
+} tare_picture_result;
+
+#define TARE_PICTURE_RESULT_INIT                                                                   \
+    { sizeof(tare_picture_result), 0, 0, 0, 0, 0, 0, 0 }
+
+/* States what generating would take at its peak, against the memory now free. The stages follow
+ * one another, and each gives its memory back. What concerns sessions and layers is 0. */
+TARE_API tare_status tare_diffuser_plan(tare_diffuser *diffuser,
+                                        const tare_picture_options *options, tare_plan *plan,
+                                        tare_error *err);
+
+/* Writes 3 * width * height bytes, laid out as in a tare_image. A picture whose plan does not fit
+ * is refused. An error about an option begins with its name. `result` may be NULL. */
+TARE_API tare_status tare_diffuser_generate(tare_diffuser *diffuser,
+                                            const tare_picture_options *options, uint8_t *pixels,
+                                            tare_picture_result *result, tare_error *err);
 
 #ifdef __cplusplus
 }

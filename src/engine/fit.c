@@ -9,9 +9,6 @@
 #include "program/defer.h"
 #include "program/planner.h"
 
-/* The margin is a tenth of the device, within these. */
-#define LEAST_MARGIN_BYTES (256 * TR_MIB)
-#define MOST_MARGIN_BYTES (1024 * TR_MIB)
 #define ENCODER_SHARE 3 /* it gives way to layers if it needs more than one part in so many */
 
 typedef struct choice {
@@ -137,19 +134,8 @@ static void tell_what_moved(const fitting *f, choice wanted, uint64_t wanted_byt
 static void survey_gpu(fitting *f, tr_device *gpu) {
     tare_model *model = f->model;
     tr_placement *p = f->placement;
-    tare_device about = tr_registry_describe(&model->runtime->registry, gpu);
     tare_plan *start = &f->start;
-    memcpy(start->device, about.name, sizeof start->device);
-    start->is_unified = about.kind != TARE_DEVICE_DISCRETE;
-    if (about.used_bytes != UINT64_MAX)
-        start->driver_bytes = tr_less(about.used_bytes, about.held_bytes);
-    start->available_device_bytes = model->options.device_budget_bytes;
-    if (!start->available_device_bytes) {
-        start->margin_bytes =
-            TR_MIN(TR_MAX(about.total_bytes / 10, LEAST_MARGIN_BYTES), MOST_MARGIN_BYTES);
-        start->available_device_bytes =
-            tr_less(tr_device_available(gpu, &about), start->margin_bytes);
-    }
+    tr_plan_survey(start, &model->runtime->registry, gpu, model->options.device_budget_bytes);
 
     tr_post *post = &p->posts[TR_ON_GPU];
     *post = (tr_post){gpu->backend, gpu, .job.files = model->weights.files};

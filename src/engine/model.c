@@ -158,7 +158,7 @@ static bool describe(tr_call *call, const char *path, const tare_model_options *
         model->fingerprint_key[i] = tr_random_seed();
 
     reading progress = {call, options};
-    tr_weights_options files = {copy, options->vocabulary_only, report_reading, &progress};
+    tr_weights_options files = {copy, options->vocabulary_only, report_reading, &progress, false};
     if ((options->device &&
          !(model->options.device =
                tr_text_copy(&model->object.arena, tr_text_of(options->device), &call->err))) ||

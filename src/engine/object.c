@@ -274,6 +274,9 @@ ENDS_WITH(tare_limits, bytes_per_second);
 ENDS_WITH(tare_sampling, bias_count);
 ENDS_WITH(tare_chat_options, user);
 ENDS_WITH(tare_result, encoded_tokens);
+ENDS_WITH(tare_diffuser_options, reserved);
+ENDS_WITH(tare_picture_options, user);
+ENDS_WITH(tare_picture_result, decode_seconds);
 
 bool tr_struct_read(void *full, const void *given, const char *name, tare_error *err) {
     if (!given)

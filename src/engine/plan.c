@@ -12,7 +12,27 @@
 #define TEXT_BYTES (512 * TR_KIB)
 #define TEXT_BYTES_PER_TOKEN 96
 
-static void add(tare_memory *memory, int purpose, tare_bytes bytes, uint64_t times) {
+/* The margin is a tenth of the device, within these. */
+#define LEAST_MARGIN_BYTES (256 * TR_MIB)
+#define MOST_MARGIN_BYTES (1024 * TR_MIB)
+
+void tr_plan_survey(tare_plan *plan, tr_registry *registry, const tr_device *gpu,
+                    uint64_t budget_bytes) {
+    tare_device about = tr_registry_describe(registry, gpu);
+    memcpy(plan->device, about.name, sizeof plan->device);
+    plan->is_unified = about.kind != TARE_DEVICE_DISCRETE;
+    if (about.used_bytes != UINT64_MAX)
+        plan->driver_bytes = tr_less(about.used_bytes, about.held_bytes);
+    plan->available_device_bytes = budget_bytes;
+    if (!budget_bytes) {
+        plan->margin_bytes =
+            TR_MIN(TR_MAX(about.total_bytes / 10, LEAST_MARGIN_BYTES), MOST_MARGIN_BYTES);
+        plan->available_device_bytes =
+            tr_less(tr_device_available(gpu, &about), plan->margin_bytes);
+    }
+}
+
+void tr_memory_add(tare_memory *memory, int purpose, tare_bytes bytes, uint64_t times) {
     tare_bytes *sums[] = {&memory->by_purpose[purpose], &memory->total};
     for (size_t i = 0; i < TR_COUNT(sums); i++) {
         /* Far above any machine, and far enough below overflow for every sum here. */
@@ -34,17 +54,19 @@ tare_memory tr_plan_session(const tare_model *model, int32_t context_tokens) {
     for (int side = 0; side < TR_SIDES; side++) {
         const tr_post *post = &model->placement.posts[side];
         if (tr_post_has_cache(post))
-            add(&memory, TARE_FOR_CACHE,
+            tr_memory_add(
+                &memory, TARE_FOR_CACHE,
                 post->backend->measure_cache(post->device, account, post->job.program, tokens), 1);
     }
-    add(&memory, TARE_FOR_STRUCTURE,
-        in_private(tr_region_cost(account, sizeof(tare_session)) +
-                   tr_region_cost(account, tokens * sizeof(tr_slot))),
-        1);
-    add(&memory, TARE_FOR_TEXT,
-        in_private(TEXT_BYTES + tokens * TEXT_BYTES_PER_TOKEN + vocabulary * sizeof(float) +
-                   tr_sampler_cost(model->info.vocabulary_size, context_tokens)),
-        1);
+    tr_memory_add(&memory, TARE_FOR_STRUCTURE,
+                  in_private(tr_region_cost(account, sizeof(tare_session)) +
+                             tr_region_cost(account, tokens * sizeof(tr_slot))),
+                  1);
+    tr_memory_add(&memory, TARE_FOR_TEXT,
+                  in_private(TEXT_BYTES + tokens * TEXT_BYTES_PER_TOKEN +
+                             vocabulary * sizeof(float) +
+                             tr_sampler_cost(model->info.vocabulary_size, context_tokens)),
+                  1);
     return memory;
 }
 
@@ -56,7 +78,7 @@ static uint64_t plan_copy(tare_memory *memory, const tare_model *model) {
         for (size_t i = 0; i < sets[set]->file_count; i++)
             bytes += tr_region_cost(&model->object.account, sets[set]->files[i].size);
     memory->total.shared_bytes = memory->by_purpose[TARE_FOR_WEIGHTS].shared_bytes = 0;
-    add(memory, TARE_FOR_WEIGHTS, in_private(bytes), 1);
+    tr_memory_add(memory, TARE_FOR_WEIGHTS, in_private(bytes), 1);
     return bytes;
 }
 
@@ -73,11 +95,11 @@ static tr_footprint plan_posts(tare_memory *memory, const tare_model *model) {
         if (model->info.feature_size && placement->encoder_side == side) {
             footprint.stacks = placement->encoder_cost.stacks;
             footprint.is_too_large |= placement->encoder_cost.is_too_large;
-            add(memory, TARE_FOR_ENCODER, placement->encoder_cost.scratch, 1);
+            tr_memory_add(memory, TARE_FOR_ENCODER, placement->encoder_cost.scratch, 1);
         }
-        add(memory, TARE_FOR_STACKS, footprint.stacks, 1);
-        add(memory, TARE_FOR_SCRATCH, footprint.scratch, 1);
-        add(memory, TARE_FOR_WEIGHTS, footprint.weights, 1);
+        tr_memory_add(memory, TARE_FOR_STACKS, footprint.stacks, 1);
+        tr_memory_add(memory, TARE_FOR_SCRATCH, footprint.scratch, 1);
+        tr_memory_add(memory, TARE_FOR_WEIGHTS, footprint.weights, 1);
     }
     return footprint;
 }
@@ -85,12 +107,13 @@ static tr_footprint plan_posts(tare_memory *memory, const tare_model *model) {
 static void plan_sessions(tare_plan *plan, const tare_model *model) {
     tare_memory session = tr_plan_session(model, model->options.context_tokens);
     for (int purpose = 0; purpose < TARE_PURPOSE_COUNT; purpose++)
-        add(&plan->memory, purpose, session.by_purpose[purpose], (uint64_t)model->options.sessions);
+        tr_memory_add(&plan->memory, purpose, session.by_purpose[purpose],
+                      (uint64_t)model->options.sessions);
     plan->session_bytes = session.total.private_bytes;
     plan->session_device_bytes = session.total.device_bytes;
 }
 
-static uint64_t ram_needed(const tare_plan *plan) {
+uint64_t tr_plan_ram(const tare_plan *plan) {
     return plan->memory.peak_private_bytes +
            (plan->is_unified ? plan->memory.total.device_bytes : 0);
 }
@@ -103,7 +126,8 @@ bool tr_plan_model(const tare_model *model, bool copy_weights, tare_plan *plan) 
     /* The runtime is counted, so that for one model the plan bounds the whole ledger. */
     uint64_t runtime_bytes = model->runtime->object.memory.committed;
     uint64_t loading_peak = memory->peak_private_bytes + runtime_bytes;
-    add(memory, TARE_FOR_STRUCTURE, in_private(runtime_bytes + placement->arena.held_bytes), 1);
+    tr_memory_add(memory, TARE_FOR_STRUCTURE,
+                  in_private(runtime_bytes + placement->arena.held_bytes), 1);
     uint64_t held = runtime_bytes + atomic_load(&model->object.account.private_bytes);
     if (copy_weights)
         loading_peak += plan_copy(memory, model);
@@ -122,7 +146,7 @@ bool tr_plan_model(const tare_model *model, bool copy_weights, tare_plan *plan) 
     plan->layers = model->info.layers + 1;
     plan->batch_rows = model->options.batch_rows;
 
-    bool has_ram = ram_needed(plan) <= plan->available_bytes;
+    bool has_ram = tr_plan_ram(plan) <= plan->available_bytes;
     bool has_room = memory->total.device_bytes <= plan->available_device_bytes &&
                     !gpu.is_too_large && (has_ram || !plan->is_unified);
     plan->fits = has_ram && has_room;
@@ -140,14 +164,14 @@ bool tr_plan_check(const char *what, const tare_plan *plan, tare_error *err) {
                        " MiB is available; give it fewer layers, or choose a smaller context",
                        what, tr_divide_up(device_bytes, TR_MIB), plan->device,
                        (int)plan->context_tokens, plan->available_device_bytes / TR_MIB);
-    if (ram_needed(plan) <= plan->available_bytes)
+    if (tr_plan_ram(plan) <= plan->available_bytes)
         return TR_FAIL(err, TARE_ERROR_MEMORY,
                        "%s needs a larger buffer than %s allows; choose a smaller batch", what,
                        plan->device);
     return TR_FAIL(err, TARE_ERROR_MEMORY,
                    "%s needs %zu MiB of private%s memory with a context of %d tokens, and %" PRIu64
                    " MiB is available; choose a smaller context or batch%s",
-                   what, tr_divide_up(ram_needed(plan), TR_MIB),
+                   what, tr_divide_up(tr_plan_ram(plan), TR_MIB),
                    plan->is_unified ? " and device" : "", (int)plan->context_tokens,
                    plan->available_bytes / TR_MIB,
                    encodes ? ", or allow an image fewer tokens" : "");

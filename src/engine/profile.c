@@ -19,7 +19,13 @@ const char *tare_model_op_time(const tare_model *model, size_t kind, double *sec
                                                      [TR_OP_JOIN] = "join",
                                                      [TR_OP_INJECT] = "inject",
                                                      [TR_OP_SEND] = "send",
-                                                     [TR_OP_RECEIVE] = "receive"};
+                                                     [TR_OP_RECEIVE] = "receive",
+                                                     [TR_OP_SCALE] = "scale",
+                                                     [TR_OP_SILU] = "silu",
+                                                     [TR_OP_MODULATE] = "modulate",
+                                                     [TR_OP_CONCAT] = "concat",
+                                                     [TR_OP_GROUP_NORM] = "group norm",
+                                                     [TR_OP_CONVOLVE] = "convolve"};
     if (!model || !seconds || kind >= TR_OP_KIND_COUNT)
         return NULL;
     *seconds = (double)atomic_load(&model->signals.op_ns[kind]) * 1e-9;

@@ -4,8 +4,37 @@
 
 #include "model/model.h"
 
-#define MAX_LAYERS 1024
 #define MAX_HEADS 512
+
+static const tr_alias folder_aliases[] = {
+    {"token_embd", "embed_tokens"},
+    {"output_norm", "norm"},
+    {"output", "/lm_head"},
+    {"attn_norm", "input_layernorm"},
+    {"attn_q", "self_attn.q_proj"},
+    {"attn_k", "self_attn.k_proj"},
+    {"attn_v", "self_attn.v_proj"},
+    {"attn_q_norm", "self_attn.q_norm"},
+    {"attn_k_norm", "self_attn.k_norm"},
+    {"attn_output", "self_attn.o_proj"},
+    {"ffn_norm", "post_attention_layernorm"},
+    {"ffn_gate", "mlp.gate_proj"},
+    {"ffn_up", "mlp.up_proj"},
+    {"ffn_down", "mlp.down_proj"},
+    {"ffn_gate_inp", "mlp.gate"},
+    {"ffn_gate_exps", "mlp.experts.#.gate_proj"},
+    {"ffn_up_exps", "mlp.experts.#.up_proj"},
+    {"ffn_down_exps", "mlp.experts.#.down_proj"},
+    {"ffn_gate_up_exps", "mlp.experts.gate_up_proj"},
+    {"ffn_fused_down_exps", "mlp.experts.down_proj"},
+};
+
+tr_naming tr_decoder_naming(const tr_weights *weights, const char *folder_root) {
+    if (weights->container == TR_CONTAINER_GGUF)
+        return (tr_naming){.root = "", .layer_prefix = "blk."};
+    return (tr_naming){folder_root, "layers.", folder_aliases,
+                       .alias_count = TR_COUNT(folder_aliases)};
+}
 
 static void refuse_variants(const tr_decoder *d) {
     const tr_settings *s = &d->settings;
@@ -35,7 +64,7 @@ tr_decoder tr_decoder_read(tr_builder *b, const char *architecture, bool sees) {
     tr_decoder d = {
         .settings = {b, architecture, sees ? tr_json_get(config, "text_config") : config, NULL}};
     const tr_settings *s = &d.settings;
-    d.layers = tr_setting_count(s, "block_count", "num_hidden_layers", TR_REQUIRED, MAX_LAYERS);
+    d.layers = tr_setting_count(s, "block_count", "num_hidden_layers", TR_REQUIRED, TR_MAX_LAYERS);
     d.width = tr_setting_count(s, "embedding_length", "hidden_size", TR_REQUIRED, TR_MAX_WIDTH);
     d.hidden_width =
         tr_setting_count(s, "feed_forward_length", "intermediate_size", TR_REQUIRED, TR_MAX_WIDTH);
@@ -86,10 +115,10 @@ static tr_value unembed(tr_builder *b, const tr_decoder *d, tr_value x) {
 
 tr_value tr_decoder_forward(tr_builder *b, const tr_decoder *d, tr_project_fn *project,
                             tr_feed_forward_fn *feed_forward) {
-    tr_value x = tr_embed(b, "token_embd", d->width);
+    tr_value x = d->given_embeddings ? d->given_embeddings : tr_embed(b, "token_embd", d->width);
     tr_value angles = tr_angles(b, &d->rotation);
 
-    for (uint32_t layer = 0; layer < d->layers; layer++) {
+    for (uint32_t layer = 0; layer < d->layers - (d->given_embeddings != 0); layer++) {
         b->layer = (int)layer;
         tr_value h = tr_rms_norm(b, x, "attn_norm", d->epsilon);
         x = tr_add(b, x, attend(b, d, project(b, d, h), angles));
@@ -107,5 +136,5 @@ tr_value tr_decoder_forward(tr_builder *b, const tr_decoder *d, tr_project_fn *p
             x = tr_pick(b, x);
     }
     b->layer = TR_NO_LAYER;
-    return unembed(b, d, x);
+    return d->given_embeddings ? x : unembed(b, d, x);
 }

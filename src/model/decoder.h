@@ -14,10 +14,16 @@ typedef struct tr_decoder {
     tr_rotation rotation;
     bool adjacent_pairs;
     uint32_t deep_layers; /* the first layers each add one more of an image token's features */
+
+    /* Unless 0, the model is a text encoder: it starts from these, and stops before its last layer.
+     */
+    tr_value given_embeddings;
 } tr_decoder;
 
+#define TR_MAX_LAYERS 1024
 #define TR_MAX_WIDTH (1u << 18)
 
+tr_naming tr_decoder_naming(const tr_weights *weights, const char *folder_root);
 tr_decoder tr_decoder_read(tr_builder *b, const char *architecture, bool sees);
 
 typedef struct tr_qkv {

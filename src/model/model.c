@@ -21,37 +21,11 @@ static const architecture architectures[] = {
     {"qwen3vlmoe", "qwen3_vl_moe", tr_forward_qwen3moe, tr_encoder_qwen3vl, "qwen3vl_merger"},
 };
 
-static const tr_alias folder_aliases[] = {
-    {"token_embd", "embed_tokens"},
-    {"output_norm", "norm"},
-    {"output", "/lm_head"},
-    {"attn_norm", "input_layernorm"},
-    {"attn_q", "self_attn.q_proj"},
-    {"attn_k", "self_attn.k_proj"},
-    {"attn_v", "self_attn.v_proj"},
-    {"attn_q_norm", "self_attn.q_norm"},
-    {"attn_k_norm", "self_attn.k_norm"},
-    {"attn_output", "self_attn.o_proj"},
-    {"ffn_norm", "post_attention_layernorm"},
-    {"ffn_gate", "mlp.gate_proj"},
-    {"ffn_up", "mlp.up_proj"},
-    {"ffn_down", "mlp.down_proj"},
-    {"ffn_gate_inp", "mlp.gate"},
-    {"ffn_gate_exps", "mlp.experts.#.gate_proj"},
-    {"ffn_up_exps", "mlp.experts.#.up_proj"},
-    {"ffn_down_exps", "mlp.experts.#.down_proj"},
-    {"ffn_gate_up_exps", "mlp.experts.gate_up_proj"},
-    {"ffn_fused_down_exps", "mlp.experts.down_proj"},
-};
-
 static tr_naming naming_of(const tr_weights *weights, const architecture *found) {
-    if (!weights->config)
-        return (tr_naming){.root = "", .layer_prefix = "blk."};
-    return (tr_naming){.root = found->encoder ? "model.language_model." : "model.",
-                       .layer_prefix = "layers.",
-                       .aliases = folder_aliases,
-                       .alias_count = TR_COUNT(folder_aliases),
-                       .shared_prefix = found->encoder ? TR_FOLDER_VISION_ROOT : NULL};
+    tr_naming naming =
+        tr_decoder_naming(weights, found->encoder ? "model.language_model." : "model.");
+    naming.shared_prefix = weights->config && found->encoder ? TR_FOLDER_VISION_ROOT : NULL;
+    return naming;
 }
 
 static const architecture *recognise(const tr_weights *weights, tare_error *err) {

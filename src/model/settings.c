@@ -28,6 +28,12 @@ static const tr_json *look_up(const tr_settings *s, const full_key *key) {
     return value ? value : tr_json_get(s->config, key->text);
 }
 
+tr_settings tr_part_settings(tr_builder *b, const char *class_name) {
+    const tr_json *config = b->weights->config;
+    bool is_its_own = tr_text_is(tr_json_text(tr_json_get(config, "_class_name")), class_name);
+    return (tr_settings){b, "", is_its_own ? config : NULL, NULL};
+}
+
 const tr_json *tr_setting(const tr_settings *s, const char *gguf_key, const char *config_key) {
     full_key key = spell(s, gguf_key, config_key);
     return look_up(s, &key);

@@ -12,6 +12,9 @@ typedef struct tr_settings {
     const tr_json *section;   /* an object of that to look in first */
 } tr_settings;
 
+/* For a part of a pipeline. A config.json counts only if it is of this class of diffusers. */
+tr_settings tr_part_settings(tr_builder *b, const char *class_name);
+
 /* Either name may be NULL, for a setting that only the other container has. */
 const tr_json *tr_setting(const tr_settings *s, const char *gguf_key, const char *config_key);
 

@@ -48,9 +48,17 @@ static tr_value emit(tr_builder *b, tr_op op, uint32_t width) {
     if (b->failed)
         return 0;
     p->ops[p->op_count++] = op;
-    if (op.out)
+    if (op.out) {
         p->values[op.out].joined = p->values[op.in[0]].joined;
+        p->values[op.out].fixed_rows = p->values[op.in[0]].fixed_rows;
+    }
     return op.out;
+}
+
+tr_value tr_with_rows(tr_builder *b, tr_value x, uint32_t rows) {
+    if (!b->failed)
+        b->program->values[x].fixed_rows = rows;
+    return x;
 }
 
 tr_value tr_input(tr_builder *b, uint32_t width) {
@@ -80,13 +88,23 @@ static bool needs_using(const tr_naming *naming, tr_text name) {
     if (naming->shared_prefix &&
         tr_text_starts_with(name, tr_text_of(naming->shared_prefix)) != naming->owns_prefix)
         return false;
-    /* Old checkpoints store the rotary frequencies, which follow from the configuration. */
-    return !tr_text_ends_with(name, tr_text_of("rotary_emb.inv_freq"));
+    /* Old checkpoints store the rotary frequencies, which follow from the configuration. The rest
+     * tell ComfyUI how to round a layer's inputs to 8 bits. */
+    static const char needless[][20] = {"rotary_emb.inv_freq", "scaled_fp8", ".comfy_quant",
+                                        ".input_scale", ".scale_input"};
+    for (size_t i = 0; i < TR_COUNT(needless); i++)
+        if (tr_text_ends_with(name, tr_text_of(needless[i])))
+            return false;
+    return true;
+}
+
+bool tr_builder_end(tr_builder *b) {
+    if (!b->program->body_ops)
+        b->program->body_ops = b->program->op_count;
+    return !b->failed;
 }
 
 bool tr_builder_finish(tr_builder *b) {
-    if (!b->program->body_ops)
-        b->program->body_ops = b->program->op_count;
     for (size_t i = 0; !b->failed && i < b->weights->tensor_count; i++) {
         tr_text name = b->weights->tensors[i].name;
         if (!b->used[i] && needs_using(b->naming, name))
@@ -94,15 +112,18 @@ bool tr_builder_finish(tr_builder *b) {
                             "it has a tensor, %.*s, that is no part of this architecture",
                             TR_QUOTE(name));
     }
-    return !b->failed;
+    return tr_builder_end(b);
 }
 
 tr_value tr_embed(tr_builder *b, const char *name, uint32_t width) {
     tr_program *p = b->program;
     p->embeddings = tr_input(b, width);
-    tr_op op = {.kind = TR_OP_EMBED, .in = {p->rows, p->embeddings}};
-    op.weights[0] = tr_bind_weight(b, name, 0, width);
-    return emit(b, op, width);
+    return tr_look_up(b, tr_bind_weight(b, name, 0, width), p->embeddings);
+}
+
+tr_value tr_look_up(tr_builder *b, tr_weight table, tr_value embeddings) {
+    tr_op op = {.kind = TR_OP_EMBED, .in = {b->program->rows, embeddings}, .weights = {table}};
+    return emit(b, op, width_of(b, embeddings));
 }
 
 tr_value tr_inject(tr_builder *b, tr_value x, uint32_t part, uint32_t parts) {
@@ -147,13 +168,47 @@ tr_value tr_rms_norm(tr_builder *b, tr_value x, const char *name, float epsilon)
 
 tr_value tr_layer_norm(tr_builder *b, tr_value x, const char *name, float epsilon) {
     tr_op op = {.kind = TR_OP_LAYER_NORM, .in = {x}, .epsilon = epsilon};
-    op.weights[0] = tr_bind_weight(b, name, 1, width_of(b, x));
-    op.weights[1] = tr_bind_bias(b, name, width_of(b, x));
+    op.weights[0] = name ? tr_bind_weight(b, name, 1, width_of(b, x)) : 0;
+    op.weights[1] = name ? tr_bind_bias(b, name, width_of(b, x)) : 0;
     return emit(b, op, width_of(b, x));
 }
 
 tr_value tr_add(tr_builder *b, tr_value x, tr_value y) {
     return emit(b, (tr_op){.kind = TR_OP_ADD, .in = {x, y}}, width_of(b, x));
+}
+
+tr_value tr_scale(tr_builder *b, tr_value x, float factor) {
+    tr_op op = {.kind = TR_OP_SCALE, .in = {x}, .factor = factor};
+    return factor == 1 ? x : emit(b, op, width_of(b, x));
+}
+
+tr_value tr_silu(tr_builder *b, tr_value x, tr_value times) {
+    return emit(b, (tr_op){.kind = TR_OP_SILU, .in = {x, times}}, width_of(b, x));
+}
+
+tr_value tr_modulate(tr_builder *b, tr_value x, tr_modulation kind, tr_value factors, uint32_t part,
+                     tr_value plus) {
+    tr_op op = {.kind = TR_OP_MODULATE, .in = {x, factors, plus}, .modulation = {kind, part}};
+    return emit(b, op, width_of(b, x));
+}
+
+tr_value tr_concat(tr_builder *b, tr_value x, uint32_t first_rows, tr_value y) {
+    tr_op op = {.kind = TR_OP_CONCAT, .in = {x, y}, .first_rows = first_rows};
+    return emit(b, op, width_of(b, x));
+}
+
+tr_value tr_group_norm(tr_builder *b, tr_value x, tr_value earlier, tr_grouping grouping,
+                       tr_weight gains, tr_weight biases) {
+    tr_op op = {.kind = TR_OP_GROUP_NORM,
+                .in = {x, earlier},
+                .weights = {gains, biases},
+                .grouping = grouping};
+    return tr_with_rows(b, emit(b, op, 2 * (width_of(b, x) + grouping.groups)), 1);
+}
+
+tr_value tr_convolve(tr_builder *b, tr_op op, uint32_t pixels) {
+    op.kind = TR_OP_CONVOLVE;
+    return tr_with_rows(b, emit(b, op, rows_of(b, op.weights[0])), pixels);
 }
 
 tr_value tr_product(tr_builder *b, tr_value x, tr_weight weight, tr_weight bias) {
@@ -163,6 +218,7 @@ tr_value tr_product(tr_builder *b, tr_value x, tr_weight weight, tr_weight bias)
 
 tr_value tr_linear(tr_builder *b, tr_value x, const char *name, uint32_t width) {
     tr_weight weight = tr_bind_weight(b, name, width, width_of(b, x));
+    x = tr_scale(b, x, tr_read_scale(b, name));
     return tr_product(b, x, weight, tr_bind_bias(b, name, rows_of(b, weight)));
 }
 
@@ -178,6 +234,7 @@ void tr_linear_parts(tr_builder *b, tr_value x, const char *name, uint32_t width
                      tr_value *parts) {
     tr_weight weight = tr_bind_weight(b, name, count * width, width_of(b, x));
     tr_weight bias = tr_bind_bias(b, name, count * width);
+    x = tr_scale(b, x, tr_read_scale(b, name));
     for (uint32_t i = 0; i < count; i++) {
         tr_weight rows = tr_bind_part(b, weight, i, count);
         parts[i] = tr_product(b, x, rows, tr_bind_part(b, bias, i, count));
@@ -185,6 +242,10 @@ void tr_linear_parts(tr_builder *b, tr_value x, const char *name, uint32_t width
 }
 
 tr_value tr_gated(tr_builder *b, tr_value x, const char *gate, const char *up, uint32_t width) {
+    if (tr_read_scale(b, gate) != 1 || tr_read_scale(b, up) != 1) {
+        tr_value gates = tr_linear(b, x, gate, width);
+        return tr_silu(b, gates, tr_linear(b, x, up, width));
+    }
     tr_op op = {.kind = TR_OP_GATED, .in = {x}};
     op.weights[0] = tr_bind_weight(b, gate, width, width_of(b, x));
     op.weights[1] = tr_bind_weight(b, up, width, width_of(b, x));

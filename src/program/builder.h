@@ -44,7 +44,9 @@ typedef struct tr_builder {
 tr_builder tr_builder_start(tr_program *program, tr_arena *arena, const tr_weights *weights,
                             const tr_naming *naming, tare_error *err);
 
-/* Also fails if the files hold a tensor that nothing used: the model would be another one. */
+/* Either ends the program. The second also fails if the files hold a tensor that nothing used: the
+ * model would be another one. Builders of one model's programs may share `used`. */
+bool tr_builder_end(tr_builder *b);
 bool tr_builder_finish(tr_builder *b);
 
 /* Records an error, unless there already is one. */
@@ -63,6 +65,9 @@ tr_weight tr_bind_bias(tr_builder *b, const char *name, uint32_t columns);
 tr_weight tr_bind_kernel(tr_builder *b, const char *name, const char *suffix, uint32_t rows,
                          uint32_t columns);
 
+/* Adds a matrix of other files, which a back end is given after `files_before` others. */
+tr_weight tr_bind_foreign(tr_builder *b, const tr_tensor *tensor, uint32_t files_before);
+
 /* Adds a run each of gates, ups and downs, however the files stack them. */
 void tr_bind_experts(tr_builder *b, uint32_t count, uint32_t width, uint32_t hidden_width,
                      tr_weight first[3]);
@@ -73,13 +78,23 @@ tr_weight tr_bind_part(tr_builder *b, tr_weight whole, uint32_t index, uint32_t 
 /* Decodes a small vector, for use while building. */
 void tr_read_vector(tr_builder *b, const char *name, float *out, uint32_t count);
 
+/* What NAME.weight is to be multiplied by, as 8-bit floats often are; or 1. */
+float tr_read_scale(tr_builder *b, const char *name);
+
+/* NAME.weight's size along an axis, counted from the outermost. It is 1 after an error. */
+uint32_t tr_tensor_side(tr_builder *b, const char *name, uint32_t axis, uint32_t most);
+
 /* ---- Operations ---- */
 
 /* A value that is written before a run, and one that is kept to be read after it. */
 tr_value tr_input(tr_builder *b, uint32_t width);
 tr_value tr_result(tr_builder *b, tr_value x);
 
+/* Fixes the rows of a value just made, and so of what is made from it. 0 gives it the run's. */
+tr_value tr_with_rows(tr_builder *b, tr_value x, uint32_t rows);
+
 tr_value tr_embed(tr_builder *b, const char *name, uint32_t width);
+tr_value tr_look_up(tr_builder *b, tr_weight table, tr_value embeddings);
 
 /* Adds part `part` of `parts` of the deep embeddings, to the rows that have them. */
 tr_value tr_inject(tr_builder *b, tr_value x, uint32_t part, uint32_t parts);
@@ -93,8 +108,24 @@ tr_value tr_pick(tr_builder *b, tr_value x);
 tr_value tr_rms_norm(tr_builder *b, tr_value x, const char *name, float epsilon);
 tr_value tr_head_norm(tr_builder *b, tr_value x, const char *name, uint32_t head_size,
                       float epsilon);
+
+/* With no name, it has no weights. */
 tr_value tr_layer_norm(tr_builder *b, tr_value x, const char *name, float epsilon);
+
 tr_value tr_add(tr_builder *b, tr_value x, tr_value y);
+tr_value tr_scale(tr_builder *b, tr_value x, float factor);
+tr_value tr_concat(tr_builder *b, tr_value x, uint32_t first_rows, tr_value y);
+
+/* `times` and `plus` may be 0. */
+tr_value tr_silu(tr_builder *b, tr_value x, tr_value times);
+tr_value tr_modulate(tr_builder *b, tr_value x, tr_modulation kind, tr_value factors, uint32_t part,
+                     tr_value plus);
+
+/* One band of each. program/bands.h does whole pictures. */
+tr_value tr_group_norm(tr_builder *b, tr_value x, tr_value earlier, tr_grouping grouping,
+                       tr_weight gains, tr_weight biases);
+tr_value tr_convolve(tr_builder *b, tr_op op, uint32_t pixels);
+
 tr_value tr_linear(tr_builder *b, tr_value x, const char *name, uint32_t width);
 tr_value tr_activated(tr_builder *b, tr_value x, const char *name, uint32_t width,
                       tr_activation activation);

@@ -22,7 +22,7 @@ static uint64_t bytes_of(const tr_program *program, tr_value value) {
 
 /* Whatever carries out a deferred operation reads its inputs. */
 static void note_reads(planner *p, const tr_op *op, size_t until) {
-    for (int k = 0; k < TR_OP_INPUTS && op->in[k]; k++) {
+    for (int k = 0; k < TR_OP_INPUTS; k++) {
         p->last_use[op->in[k]] = TR_MAX(p->last_use[op->in[k]], until);
         if (tr_deferred_op(p->program, op->in[k]))
             note_reads(p, tr_deferred_op(p->program, op->in[k]), until);
@@ -102,4 +102,18 @@ tr_program_cost tr_program_cost_of(const tr_program *program) {
         }
     }
     return cost;
+}
+
+uint64_t tr_op_multiplies(const tr_program *program, tr_extent extent, const tr_op *op) {
+    uint64_t rows = tr_extent_rows(program, extent, tr_op_subject(op));
+    const tr_weight_info *weight = op->weights[0] ? &program->weights[op->weights[0]] : NULL;
+    uint64_t product = weight ? rows * weight->rows * weight->columns : 0;
+    switch (op->kind) {
+    case TR_OP_LINEAR:
+    case TR_OP_CONVOLVE: return product;
+    case TR_OP_GATED: return 2 * product;
+    case TR_OP_EXPERTS: return 3 * product * op->experts.used;
+    case TR_OP_ATTENTION: return 2 * rows * rows * program->values[op->out].width;
+    default: return 0;
+    }
 }

@@ -16,4 +16,7 @@ typedef struct tr_program_cost {
 
 tr_program_cost tr_program_cost_of(const tr_program *program);
 
+/* In a run whose rows all see one another. */
+uint64_t tr_op_multiplies(const tr_program *program, tr_extent extent, const tr_op *op);
+
 #endif

@@ -3,7 +3,8 @@
  * It holds offsets and indices, never addresses, and no row counts. So one program serves the
  * planner and every back end, for any step. It has two stages. The body runs once over all the rows
  * of a step. The head runs over those that want logits, a few at a time. An encoder has only a
- * body, whose rows are the patches of an image. */
+ * body, whose rows are the patches of an image. A stage of a diffuser is built for one picture, and
+ * some of its values have a fixed number of rows. */
 #ifndef TR_PROGRAM_PROGRAM_H
 #define TR_PROGRAM_PROGRAM_H
 
@@ -17,7 +18,8 @@ typedef uint32_t tr_weight;
  * its stage. */
 typedef struct tr_value_info {
     uint32_t width;
-    uint32_t joined; /* how many rows of the stage make one of its own; mostly 1 */
+    uint32_t joined;     /* how many rows of the stage make one of its own; mostly 1 */
+    uint32_t fixed_rows; /* unless 0, it has this many in every run */
     bool in_head;
     bool is_input;  /* written before a run */
     bool is_result; /* read after it */
@@ -74,16 +76,65 @@ typedef enum tr_op_kind {
     TR_OP_ATTENTION,   /* rows, queries: attention over the rows' caches */
     TR_OP_ROUTE,       /* scores: a tr_choice for each expert used, in the experts' order */
     TR_OP_EXPERTS,     /* x, choices: the weighted sum of the chosen gated feed-forwards */
-    TR_OP_LAYER_NORM,  /* x: centred, normalised, scaled by weight 0 and moved by weight 1 */
+    TR_OP_LAYER_NORM,  /* x: centred, normalised, times any weight 0, plus any weight 1 */
     TR_OP_INTERPOLATE, /* places (y, x): weight 0 as a square grid of rows, sampled bilinearly */
     TR_OP_JOIN,        /* x: consecutive rows laid end to end */
     TR_OP_INJECT,      /* rows, x, deep embeddings: x, plus one part of those in each TR_ROW_DEEP */
     TR_OP_SEND,        /* x: read after the run, for another device; no result */
     TR_OP_RECEIVE,     /* a value from another device, written before the run */
+    TR_OP_SCALE,       /* x: times a factor */
+    TR_OP_SILU,        /* x, y: silu(x), times y if there is one */
+    TR_OP_MODULATE, /* x, factors, y: x as one row of factors changes it, plus y if there is one */
+    TR_OP_CONCAT,   /* x, y: the first rows from x, and the rest from y */
+    TR_OP_GROUP_NORM, /* x, earlier: the factors that normalise all the bands so far */
+    TR_OP_CONVOLVE,   /* see tr_convolution */
     TR_OP_KIND_COUNT
 } tr_op_kind;
 
 typedef enum tr_activation { TR_IDENTITY, TR_GELU, TR_GELU_TANH } tr_activation;
+
+/* How a factor f changes the column x that it stands over. */
+typedef enum tr_modulation {
+    TR_BY_ONE_MORE, /* x * (1 + f) */
+    TR_BY_TANH,     /* x * tanh(f) */
+    TR_AFFINE       /* x * f, plus the factor one width further on */
+} tr_modulation;
+
+/* A picture has a row for each pixel, in raster order, and a column for each channel. A large one
+ * is cut into bands of whole lines, each a value, so that the planner can free one as another is
+ * made. Its group norm is a chain of operations, one to a band. Each gives one row: a scale for
+ * each channel, a shift for each, then the mean and the variance of each group. Weights 0 and 1 are
+ * the norm's gains and biases. */
+typedef struct tr_grouping {
+    uint32_t groups;
+    float epsilon;
+    float share; /* this band's, of the rows so far */
+} tr_grouping;
+
+typedef enum tr_resampling {
+    TR_SAME_SIZE,
+    TR_DOUBLED, /* each pixel of the source first becomes 2 by 2 */
+    TR_HALVED   /* the kernel moves by 2, and the source has no padding on the left */
+} tr_resampling;
+
+/* A 3 by 3 convolution that makes one band. Its source is inputs 0 to 2, as many as there are, one
+ * below another, with zeros all round. With a group norm's factors as input 3, the source is first
+ * normalised and put through SiLU. Weight 0 has a row for each result, by channel, line and column.
+ * Weight 1, and input 4 if there is one, are added. */
+typedef struct tr_convolution {
+    uint32_t width; /* pixels in a line of the source */
+    int32_t top;    /* the line of the source, once doubled, under the first taps */
+    tr_resampling resampling;
+} tr_convolution;
+
+#define TR_SOURCE_BANDS 3
+#define TR_CONVOLVE_FACTORS 3
+#define TR_CONVOLVE_PLUS 4
+#define TR_TAPS 9
+
+static inline uint32_t tr_resampled(tr_resampling resampling, uint32_t side) {
+    return resampling == TR_DOUBLED ? 2 * side : resampling == TR_HALVED ? side / 2 : side;
+}
 
 typedef struct tr_choice {
     uint32_t expert;
@@ -95,7 +146,7 @@ typedef struct tr_cache_types {
     tr_type keys, values;
 } tr_cache_types;
 
-#define TR_OP_INPUTS 3
+#define TR_OP_INPUTS 5
 #define TR_NO_LAYER (-1)
 
 typedef struct tr_op {
@@ -105,9 +156,15 @@ typedef struct tr_op {
     tr_value out;
     tr_weight weights[3]; /* for experts, the first of a run each of gates, ups and downs */
     union {
-        float epsilon;
+        float epsilon, factor;
         tr_activation activation;
-        uint32_t grid_side, part;
+        uint32_t grid_side, part, first_rows;
+        tr_grouping grouping;
+        tr_convolution convolution;
+        struct {
+            tr_modulation kind;
+            uint32_t part; /* of the factors, counted in widths */
+        } modulation;
         struct {
             uint32_t frequencies; /* index into the constants; each pair's axis follows them */
             float magnitude;
@@ -183,6 +240,8 @@ typedef struct tr_extent {
 
 static inline size_t tr_extent_rows(const tr_program *program, tr_extent extent, tr_value value) {
     const tr_value_info *info = &program->values[value];
+    if (info->fixed_rows)
+        return info->fixed_rows;
     return (info->in_head ? extent.head_rows : extent.rows) / info->joined;
 }
 

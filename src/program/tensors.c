@@ -140,9 +140,16 @@ tr_weight tr_bind_kernel(tr_builder *b, const char *name, const char *suffix, ui
     uint64_t values = 1;
     for (uint32_t axis = 0; axis + 1 < tensor->rank; axis++)
         values = tr_multiply(values, tensor->shape[axis]);
-    if (tensor->rank < 2 || values != columns || tensor->shape[tensor->rank - 1] != rows)
+    uint64_t last = tensor->shape[TR_MAX(tensor->rank, 1) - 1];
+    if (tensor->rank < 2 ? rows != 1 || last != columns : values != columns || last != rows)
         refuse_shape(b, tensor, (uint64_t[TR_MAX_RANK]){columns, rows, 1, 1, 1});
     return add_run(b, matrix_at(tensor, rows, columns), 1, 0);
+}
+
+tr_weight tr_bind_foreign(tr_builder *b, const tr_tensor *tensor, uint32_t files_before) {
+    tr_weight_info matrix = matrix_at(tensor, tensor->shape[1], tensor->shape[0]);
+    matrix.file += files_before;
+    return add_run(b, matrix, 1, 0);
 }
 
 tr_weight tr_bind_part(tr_builder *b, tr_weight whole, uint32_t index, uint32_t count) {
@@ -175,6 +182,10 @@ static tr_weight bind_each_expert(tr_builder *b, const char *name, uint32_t coun
     return first;
 }
 
+static bool is_quantised(tr_type type) {
+    return tr_type_info_of(type)->block_weights > 1 || tr_type_is_fp8(type);
+}
+
 /* Each expert's gate and up are halves of one matrix. Folders from before transformers 5 hold that,
  * and the down, transposed. */
 static void bind_fused_experts(tr_builder *b, const tr_tensor *fused, uint32_t count,
@@ -188,8 +199,7 @@ static void bind_fused_experts(tr_builder *b, const tr_tensor *fused, uint32_t c
     if (!require(b, fused_name, count, turned ? width : 2 * hidden, turned ? 2 * hidden : width) ||
         !require(b, down_name, count, turned ? hidden : width, turned ? width : hidden))
         return;
-    if (turned && (tr_type_info_of(fused->type)->block_weights > 1 ||
-                   tr_type_info_of(down->type)->block_weights > 1))
+    if (turned && (is_quantised(fused->type) || is_quantised(down->type)))
         tr_builder_fail(b, TARE_ERROR_UNSUPPORTED, "its experts are quantised and transposed");
 
     tr_weight_info half = matrix_at(fused, hidden, width), last = matrix_at(down, width, hidden);
@@ -218,4 +228,28 @@ void tr_read_vector(tr_builder *b, const char *name, float *out, uint32_t count)
     if (tensor)
         tr_type_info_of(tensor->type)
             ->decode(b->weights->files[tensor->file].data + tensor->offset, out, count);
+}
+
+float tr_read_scale(tr_builder *b, const char *name) {
+    const tr_tensor *weight = tr_find_tensor(b, name);
+    if (!weight || !tr_type_is_fp8(weight->type))
+        return 1;
+    const tr_tensor *tensor = find(b, spell(b, name, 0, ".weight_scale"));
+    tensor = tensor ? tensor : find(b, spell(b, name, 0, ".scale_weight"));
+    float scale = 1;
+    if (tensor && !tr_weights_scalar(b->weights, tensor, &scale, b->err))
+        b->failed = true;
+    return scale;
+}
+
+uint32_t tr_tensor_side(tr_builder *b, const char *name, uint32_t axis, uint32_t most) {
+    const tr_tensor *tensor = require_any(b, spell(b, name, 0, ".weight"));
+    uint64_t side = tensor && axis < tensor->rank ? tensor->shape[tensor->rank - 1 - axis] : 0;
+    char shape[SHAPE_TEXT_BYTES];
+    if (tensor && (!side || side > most))
+        tr_builder_fail(b, side ? TARE_ERROR_LIMIT : TARE_ERROR_FORMAT,
+                        "the tensor %.*s has the shape %s; its axis %" PRIu32
+                        " must be from 1 to %" PRIu32,
+                        TR_QUOTE(tensor->name), format_shape(tensor->shape, shape), axis, most);
+    return b->failed ? 1 : (uint32_t)side;
 }

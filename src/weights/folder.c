@@ -4,7 +4,8 @@
 
 #define CONFIG_NAME "config.json"
 #define WEIGHTS_NAME "model.safetensors"
-#define INDEX_NAME "model.safetensors.index.json"
+#define PART_NAME "diffusion_pytorch_model.safetensors"
+#define INDEX_ENDING ".index.json"
 
 static bool is_separator(char c) {
 #ifdef _WIN32
@@ -78,6 +79,7 @@ typedef struct folder {
     const tr_weights_options *options;
     tr_arena scratch;
     tare_error *err;
+    const char *weights_name, *index_name;
 } folder;
 
 static bool holds(folder *f, const char *name, bool *found) {
@@ -141,9 +143,9 @@ static bool list_shards(folder *f, const tr_json *index, shard_list *shards) {
 static bool read_index(folder *f, shard_list *shards) {
     const tr_json *index;
     *shards = (shard_list){0};
-    return tr_weights_read_json(f->weights, INDEX_NAME, &f->scratch, &index, f->err) &&
+    return tr_weights_read_json(f->weights, f->index_name, &f->scratch, &index, f->err) &&
            (!index || list_shards(f, index, shards) ||
-            TR_FAIL_IN(f->err, "%s: " INDEX_NAME, f->weights->path));
+            TR_FAIL_IN(f->err, "%s: %s", f->weights->path, f->index_name));
 }
 
 static bool open_shards(folder *f, const shard_list *shards) {
@@ -157,10 +159,10 @@ static bool open_shards(folder *f, const shard_list *shards) {
         tr_text tensor = tr_json_text(&shards->map->members[i].key);
         tr_text shard = tr_json_text(&shards->map->members[i].value);
         if (!tr_weights_tensor(f->weights, tensor)) {
-            tr_error_set(f->err, TARE_ERROR_FORMAT,
-                         "%.*s lacks %.*s, which " INDEX_NAME " puts there; they may come from "
-                         "different models",
-                         TR_QUOTE(shard), TR_QUOTE(tensor));
+            tr_error_set(
+                f->err, TARE_ERROR_FORMAT,
+                "%.*s lacks %.*s, which %s puts there; they may come from different models",
+                TR_QUOTE(shard), TR_QUOTE(tensor), f->index_name);
             return TR_FAIL_IN(f->err, "%s", f->weights->path);
         }
     }
@@ -176,19 +178,29 @@ static bool explain_missing_weights(folder *f) {
                  whole || sharded
                      ? "the folder has PyTorch weights but no safetensors; convert them, or find a "
                        "GGUF of the model"
-                     : "the folder has neither " WEIGHTS_NAME " nor " INDEX_NAME
+                     : "the folder has neither " WEIGHTS_NAME " nor " WEIGHTS_NAME INDEX_ENDING
                        "; if it holds GGUF files, give the path of one");
     return TR_FAIL_IN(f->err, "%s", f->weights->path);
+}
+
+static bool choose_names(folder *f) {
+    bool whole = false, sharded = false;
+    if (f->options->is_part &&
+        (!holds(f, PART_NAME, &whole) || !holds(f, PART_NAME INDEX_ENDING, &sharded)))
+        return false;
+    f->weights_name = whole || sharded ? PART_NAME : WEIGHTS_NAME;
+    f->index_name = whole || sharded ? PART_NAME INDEX_ENDING : WEIGHTS_NAME INDEX_ENDING;
+    return true;
 }
 
 /* A file that the caller named is the model, unless the index says that it is only a shard. */
 static bool open_weights(folder *f, tr_text named) {
     bool whole = false;
-    if (!named.size && !holds(f, WEIGHTS_NAME, &whole))
+    if (!named.size && !holds(f, f->weights_name, &whole))
         return false;
     shard_list shards = {0};
     if (whole) /* as in transformers, it wins over an index */
-        named = tr_text_of(WEIGHTS_NAME);
+        named = tr_text_of(f->weights_name);
     else if (!read_index(f, &shards))
         return false;
     if (named.size && !tr_name_index_find(&shards.index, named))
@@ -222,12 +234,12 @@ static bool split_path(tr_weights *weights, tr_text *name, tare_error *err) {
 
 bool tr_folder_open(tr_weights *weights, const tr_weights_options *options, tare_error *err) {
     folder f = {weights, options, tr_arena_make(weights->arena.account, weights->arena.purpose),
-                err};
+                .err = err};
     tr_text named;
     weights->container = TR_CONTAINER_FOLDER;
     bool ok = split_path(weights, &named, err) &&
-              (options->skip_tensors || open_weights(&f, named)) &&
-              read_config(weights, options->skip_tensors, err);
+              (options->skip_tensors || (choose_names(&f) && open_weights(&f, named))) &&
+              read_config(weights, options->skip_tensors || options->is_part, err);
     tr_arena_release(&f.scratch);
     return ok;
 }

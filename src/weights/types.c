@@ -20,6 +20,19 @@ static void bf16(const uint8_t *data, float *out, size_t count) {
         out[i] = tr_bfloat_to_float(tr_u16_at(data + i * 2));
 }
 
+/* Its bits are those of a 16-bit float 256 times as small, but that only the last code is NaN. */
+static void f8_e4m3(const uint8_t *data, float *out, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        unsigned size = (data[i] & 0x7f) == 0x7f ? 0x7e00 : (data[i] & 0x7fu) << 7;
+        out[i] = 256 * tr_half_to_float((uint16_t)((data[i] & 0x80u) << 8 | size));
+    }
+}
+
+static void f8_e5m2(const uint8_t *data, float *out, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = tr_half_to_float((uint16_t)(data[i] << 8));
+}
+
 static void decode_blocks(tr_type type, tr_decode_block_fn *decode, const uint8_t *data, float *out,
                           size_t count) {
     const tr_type_info *info = tr_type_info_of(type);
@@ -57,6 +70,8 @@ static const tr_type_info types[TR_TYPE_COUNT] = {
     [TR_F32] = {"F32", 1, 4, f32},
     [TR_F16] = {"F16", 1, 2, f16},
     [TR_BF16] = {"BF16", 1, 2, bf16},
+    [TR_F8_E4M3] = {"F8_E4M3", 1, 1, f8_e4m3},
+    [TR_F8_E5M2] = {"F8_E5M2", 1, 1, f8_e5m2},
     [TR_Q4_0] = {"Q4_0", 32, 18, q4_0},
     [TR_Q4_1] = {"Q4_1", 32, 20, q4_1},
     [TR_Q5_0] = {"Q5_0", 32, 22, q5_0},
@@ -91,8 +106,7 @@ static const tr_type_info types[TR_TYPE_COUNT] = {
     [40] = {"NVFP4", 64, 36, NULL},
     [41] = {"Q1_0", 128, 18, NULL},
     [42] = {"Q2_0", 64, 18, NULL},
-    [43] = {"F8_E4M3", 1, 1, NULL},
-    [TR_FIRST_SAFETENSORS_TYPE] = {"BOOL", 1, 1, NULL},
+    [TR_FIRST_SAFETENSORS_TYPE + 1] = {"BOOL", 1, 1, NULL},
     {"U8", 1, 1, NULL},
     {"U16", 1, 2, NULL},
     {"U32", 1, 4, NULL},
@@ -102,7 +116,6 @@ static const tr_type_info types[TR_TYPE_COUNT] = {
     {"F6_E2M3", 4, 3, NULL},
     {"F6_E3M2", 4, 3, NULL},
     {"F8_E4M3FNUZ", 1, 1, NULL},
-    {"F8_E5M2", 1, 1, NULL},
     {"F8_E5M2FNUZ", 1, 1, NULL},
     {"F8_E8M0", 1, 1, NULL},
 };

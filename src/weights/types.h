@@ -29,6 +29,8 @@ typedef enum tr_type {
     TR_IQ1_M = 29,
     TR_BF16 = 30,
     TR_MXFP4 = 39,
+    TR_F8_E4M3 = 43,
+    TR_F8_E5M2 = 48,
     TR_TYPE_COUNT = 64
 } tr_type;
 
@@ -46,7 +48,11 @@ typedef struct tr_type_info {
 const tr_type_info *tr_type_info_of(uint32_t type);
 
 /* Numbers from here on are tare's own, for types that only safetensors has. */
-#define TR_FIRST_SAFETENSORS_TYPE 48
+#define TR_FIRST_SAFETENSORS_TYPE TR_F8_E5M2
+
+static inline bool tr_type_is_fp8(tr_type type) {
+    return type == TR_F8_E4M3 || type == TR_F8_E5M2;
+}
 
 /* Finds a type by its name, which GGUF and safetensors spell alike. */
 struct tr_text;

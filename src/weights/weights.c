@@ -1,6 +1,9 @@
 /* Opens and closes a model's files, and looks things up in them. */
 #include "weights/weights.h"
 
+#include <math.h>
+
+#include "weights/bytes.h"
 #include "weights/reader.h"
 
 static bool stands_for_folder(const char *path) {
@@ -37,6 +40,21 @@ bool tr_weights_check(const tr_weights *weights, tare_error *err) {
 
 const tr_tensor *tr_weights_tensor(const tr_weights *weights, tr_text name) {
     return tr_name_index_find(&weights->tensor_index, name);
+}
+
+bool tr_weights_scalar(const tr_weights *weights, const tr_tensor *tensor, float *value,
+                       tare_error *err) {
+    const tr_type_info *type = tr_type_info_of(tensor->type);
+    const uint8_t *data = weights->files[tensor->file].data + tensor->offset;
+    bool is_one = type->block_weights == 1 && tensor->bytes == type->block_bytes;
+    *value = NAN;
+    if (is_one && type->decode)
+        type->decode(data, value, 1);
+    else if (is_one && strcmp(type->name, "I64") == 0)
+        *value = (float)(int64_t)tr_u64_at(data);
+    return isfinite(*value) ||
+           TR_FAIL(err, TARE_ERROR_UNSUPPORTED, "the tensor %.*s is not one finite number",
+                   TR_QUOTE(tensor->name));
 }
 
 static const tr_metadata *find_metadata(const tr_weights *weights, const char *key) {

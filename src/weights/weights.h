@@ -75,7 +75,7 @@ typedef struct tr_weights {
     size_t tensor_count, tensor_capacity;
     tr_metadata *metadata; /* GGUF only */
     size_t metadata_count;
-    const tr_json *config; /* a folder's config.json, an object; NULL for GGUF */
+    const tr_json *config; /* a folder's config.json, an object; otherwise NULL */
     tr_name_index tensor_index;
 } tr_weights;
 
@@ -84,6 +84,7 @@ typedef struct tr_weights_options {
     bool skip_tensors; /* a folder then needs no safetensors or config, nor a split its rest */
     tare_progress_fn *on_progress; /* bytes copied of each file; may be NULL */
     void *user;
+    bool is_part; /* of a pipeline: it needs no config, and may be named as diffusers names it */
 } tr_weights_options;
 
 /* `path` may also name a .safetensors file, which stands for its folder. Errors name the file.
@@ -101,6 +102,10 @@ bool tr_weights_check(const tr_weights *weights, tare_error *err);
 const tr_tensor *tr_weights_tensor(const tr_weights *weights, tr_text name);
 const tr_json *tr_weights_value(const tr_weights *weights, const char *key);
 const tr_gguf_array *tr_weights_array(const tr_weights *weights, const char *key);
+
+/* Reads a tensor that is one finite number. The error does not name the file. */
+bool tr_weights_scalar(const tr_weights *weights, const tr_tensor *tensor, float *value,
+                       tare_error *err);
 
 /* Read a file of a folder, such as tokenizer.json, into `arena`, in any encoding that
  * tr_text_decode takes. An absent file, as in any GGUF, is no error: the text's data or the tree is

@@ -212,10 +212,8 @@ static void make_bundles(attention *a) {
     }
 }
 
-size_t tr_cpu_attention_work(const tr_program *program, const tr_kernels *kernels,
-                             const tr_op *op) {
-    (void)kernels;
-    return program->max_rows * group_of(program, op) * sizeof(bundle) + SPLIT_BYTES;
+size_t tr_cpu_attention_work(const tr_machine *m, const tr_op *op) {
+    return m->program->max_rows * group_of(m->program, op) * sizeof(bundle) + SPLIT_BYTES;
 }
 
 size_t tr_cpu_attention(tr_machine *m, const tr_op *op, const tr_op *end) {

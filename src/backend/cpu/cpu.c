@@ -49,14 +49,19 @@ static const struct operation {
     [TR_OP_INJECT] = {tr_cpu_rowwise, NULL},
     [TR_OP_SEND] = {pass, NULL},
     [TR_OP_RECEIVE] = {pass, NULL},
+    [TR_OP_SCALE] = {tr_cpu_rowwise, NULL},
+    [TR_OP_SILU] = {tr_cpu_rowwise, NULL},
+    [TR_OP_MODULATE] = {tr_cpu_modulate, tr_cpu_modulate_work},
+    [TR_OP_CONCAT] = {tr_cpu_rowwise, NULL},
+    [TR_OP_GROUP_NORM] = {tr_cpu_group_norm, tr_cpu_group_norm_work},
+    [TR_OP_CONVOLVE] = {tr_cpu_convolve, tr_cpu_convolve_work},
 };
 
 /* Returns the size of a machine's memory, and if that is at `start`, points the machine into it. */
 static size_t lay_out(tr_machine *m, uint8_t *start) {
     for (size_t i = 0; i < m->program->op_count; i++) {
         const tr_op *op = &m->program->ops[i];
-        size_t bytes =
-            operations[op->kind].work ? operations[op->kind].work(m->program, m->kernels, op) : 0;
+        size_t bytes = operations[op->kind].work ? operations[op->kind].work(m, op) : 0;
         m->work_bytes = TR_MAX(m->work_bytes, bytes);
     }
     tr_carver carver = {start, 0};

@@ -42,9 +42,9 @@ static mixture carve(tr_carver *carver, const tr_program *program, const tr_kern
     return x;
 }
 
-size_t tr_cpu_experts_work(const tr_program *program, const tr_kernels *kernels, const tr_op *op) {
+size_t tr_cpu_experts_work(const tr_machine *m, const tr_op *op) {
     tr_carver carver = {NULL, 0};
-    carve(&carver, program, kernels, op, tr_value_rows(program, op->out));
+    carve(&carver, m->program, m->kernels, op, tr_value_rows(m->program, op->out));
     return carver.used;
 }
 

@@ -97,6 +97,15 @@ typedef struct tr_byte_matrix {
     const void *next; /* the next codes; only a hint */
 } tr_byte_matrix;
 
+/* ---- Convolution ---- */
+
+/* A small matrix times a column of vectors, each TR_JOB_ROWS floats long. */
+typedef struct tr_mixing {
+    const float *matrix;
+    size_t rows, columns;
+    size_t in_stride, out_stride; /* floats from one vector to the next */
+} tr_mixing;
+
 #define TR_GELU_SLOPE 1.5957691216f /* 2 * sqrt(2 / pi) */
 #define TR_GELU_CUBE (0.044715f * TR_GELU_SLOPE)
 
@@ -116,6 +125,8 @@ typedef struct tr_kernels {
 
     /* GELU by its approximation with tanh, in place. */
     void (*gelu_tanh)(float *values, size_t count);
+
+    void (*mix)(const tr_mixing *mixing, const float *in, float *out);
 
     /* Saturates at the largest finite value. */
     void (*to_half)(const float *values, size_t count, uint16_t *out);

@@ -90,9 +90,10 @@ static void linear_task(void *context, size_t task, int thread) {
     }
 }
 
-size_t tr_cpu_linear_work(const tr_program *program, const tr_kernels *kernels, const tr_op *op) {
+size_t tr_cpu_linear_work(const tr_machine *m, const tr_op *op) {
     tr_carver carver = {NULL, 0};
-    tr_inputs_carve(&carver, kernels, weight_of(program, op, 0), tr_value_rows(program, op->out));
+    tr_inputs_carve(&carver, m->kernels, weight_of(m->program, op, 0),
+                    tr_value_rows(m->program, op->out));
     return carver.used;
 }
 
@@ -132,11 +133,11 @@ static void gated_task(void *context, size_t task, int thread) {
                            (float *)tr_machine_row(m, op->out, g.first + token) + gate.first_row);
 }
 
-size_t tr_cpu_gated_work(const tr_program *program, const tr_kernels *kernels, const tr_op *op) {
+size_t tr_cpu_gated_work(const tr_machine *m, const tr_op *op) {
     tr_carver carver = {NULL, 0};
     tr_inputs pair[2];
-    tr_inputs_carve_pair(pair, &carver, kernels, weight_of(program, op, 0),
-                         weight_of(program, op, 1), tr_value_rows(program, op->out));
+    tr_inputs_carve_pair(pair, &carver, m->kernels, weight_of(m->program, op, 0),
+                         weight_of(m->program, op, 1), tr_value_rows(m->program, op->out));
     return carver.used;
 }
 

@@ -48,6 +48,14 @@ static inline const uint8_t *tr_machine_weights(const tr_machine *m, const tr_we
     return m->files[weight->file].data + weight->offset;
 }
 
+/* Decodes a row of weights. */
+static inline void tr_machine_decode(const tr_machine *m, tr_weight weight, size_t row,
+                                     float *out) {
+    const tr_weight_info *info = &m->program->weights[weight];
+    tr_type_info_of(info->type)
+        ->decode(tr_machine_weights(m, info) + row * tr_weight_row_bytes(info), out, info->columns);
+}
+
 static inline void *tr_machine_thread_work(const tr_machine *m, int thread) {
     return m->thread_work + (size_t)thread * TR_THREAD_WORK_BYTES;
 }
@@ -57,13 +65,13 @@ static inline void *tr_machine_thread_work(const tr_machine *m, int thread) {
 typedef size_t tr_cpu_op_fn(tr_machine *m, const tr_op *op, const tr_op *end);
 
 tr_cpu_op_fn tr_cpu_rowwise, tr_cpu_linear, tr_cpu_gated, tr_cpu_store, tr_cpu_attention,
-    tr_cpu_experts;
+    tr_cpu_experts, tr_cpu_modulate, tr_cpu_group_norm, tr_cpu_convolve;
 
-/* The least `work_bytes` that an operation needs. */
-typedef size_t tr_cpu_work_fn(const tr_program *program, const tr_kernels *kernels,
-                              const tr_op *op);
+/* The least `work_bytes` that an operation needs. The machine has no memory yet. */
+typedef size_t tr_cpu_work_fn(const tr_machine *m, const tr_op *op);
 
-tr_cpu_work_fn tr_cpu_linear_work, tr_cpu_gated_work, tr_cpu_attention_work, tr_cpu_experts_work;
+tr_cpu_work_fn tr_cpu_linear_work, tr_cpu_gated_work, tr_cpu_attention_work, tr_cpu_experts_work,
+    tr_cpu_modulate_work, tr_cpu_group_norm_work, tr_cpu_convolve_work;
 
 /* Uses no scratch, so it may run beside a step. */
 void tr_cpu_measure_limits(const tr_machine *m, const atomic_bool *cancelled, tare_limits *limits);

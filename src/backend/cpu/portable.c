@@ -133,6 +133,16 @@ static void swiglu(const float *gate, const float *up, size_t count, float *out)
         out[i] = gate[i] / (1 + expf(-gate[i])) * up[i];
 }
 
+static void mix(const tr_mixing *m, const float *in, float *out) {
+    for (size_t row = 0; row < m->rows; row++) {
+        float sums[TR_JOB_ROWS] = {0};
+        for (size_t k = 0; k < m->columns; k++)
+            for (size_t i = 0; i < TR_JOB_ROWS; i++)
+                sums[i] += m->matrix[row * m->columns + k] * in[k * m->in_stride + i];
+        memcpy(out + row * m->out_stride, sums, sizeof sums);
+    }
+}
+
 static void to_half(const float *values, size_t count, uint16_t *out) {
     for (size_t i = 0; i < count; i++)
         out[i] = tr_half_from_float(
@@ -191,6 +201,7 @@ void tr_kernels_add_portable(tr_kernels *kernels) {
                             .matmul_by_panels = matmul_by_panels,
                             .gelu_tanh = gelu_tanh,
                             .swiglu = swiglu,
+                            .mix = mix,
                             .to_half = to_half,
                             .expand = expand,
                             .multiply_half = multiply_half,

@@ -9,14 +9,11 @@
 typedef void row_fn(const tr_machine *m, const tr_op *op, size_t row, float *restrict out);
 
 static void embed(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
-    const tr_weight_info *table = &m->program->weights[op->weights[0]];
     int32_t token = ((const tr_row *)tr_machine_row(m, op->in[0], row))->token;
     if (token < 0)
-        memcpy(out, tr_machine_row(m, op->in[1], row), table->columns * sizeof(float));
+        memcpy(out, tr_machine_row(m, op->in[1], row), tr_machine_width(m, op->out) * sizeof *out);
     else
-        tr_type_info_of(table->type)
-            ->decode(tr_machine_weights(m, table) + (size_t)token * tr_weight_row_bytes(table), out,
-                     table->columns);
+        tr_machine_decode(m, op->weights[0], (size_t)token, out);
 }
 
 static void pick(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
@@ -40,10 +37,9 @@ static inline float mean_power(const float *x, size_t count, int power) {
 }
 
 static void rms_norm(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
-    const tr_weight_info *gains = &m->program->weights[op->weights[0]];
     const float *x = tr_machine_row(m, op->in[0], row);
-    size_t size = gains->columns, width = tr_machine_width(m, op->out);
-    tr_type_info_of(gains->type)->decode(tr_machine_weights(m, gains), out, size);
+    size_t size = m->program->weights[op->weights[0]].columns, width = tr_machine_width(m, op->out);
+    tr_machine_decode(m, op->weights[0], 0, out);
     for (size_t at = size; at < width; at += size)
         memcpy(out + at, out, size * sizeof(float));
     for (size_t at = 0; at < width; at += size) {
@@ -68,16 +64,16 @@ static void add_weights(const tr_machine *m, tr_weight weight, size_t row, float
 }
 
 static void layer_norm(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
-    const tr_weight_info *gains = &m->program->weights[op->weights[0]];
     const float *x = tr_machine_row(m, op->in[0], row);
-    size_t width = gains->columns;
+    size_t width = tr_machine_width(m, op->out);
     float mean = mean_power(x, width, 1);
     for (size_t i = 0; i < width; i++)
         out[i] = x[i] - mean;
     float scale = 1 / sqrtf(mean_power(out, width, 2) + op->epsilon);
-    tr_type_info_of(gains->type)->decode(tr_machine_weights(m, gains), out, width);
+    if (op->weights[0])
+        tr_machine_decode(m, op->weights[0], 0, out);
     for (size_t i = 0; i < width; i++)
-        out[i] *= (x[i] - mean) * scale;
+        out[i] *= op->weights[0] ? (x[i] - mean) * scale : scale;
     if (op->weights[1])
         add_weights(m, op->weights[1], 0, 1, out);
 }
@@ -112,6 +108,37 @@ static void add(const tr_machine *m, const tr_op *op, size_t row, float *restric
     const float *x = tr_machine_row(m, op->in[0], row), *y = tr_machine_row(m, op->in[1], row);
     for (size_t i = 0, width = tr_machine_width(m, op->out); i < width; i++)
         out[i] = x[i] + y[i];
+}
+
+static void multiply(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    const float *x = tr_machine_row(m, op->in[0], row), factor = op->factor;
+    for (size_t i = 0, width = tr_machine_width(m, op->out); i < width; i++)
+        out[i] = x[i] * factor;
+}
+
+static void silu(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    size_t width = tr_machine_width(m, op->out);
+    for (size_t i = 0; !op->in[1] && i < width; i++)
+        out[i] = 1;
+    m->kernels->swiglu(tr_machine_row(m, op->in[0], row),
+                       op->in[1] ? tr_machine_row(m, op->in[1], row) : out, width, out);
+}
+
+static void concat(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    const float *x = row < op->first_rows ? tr_machine_row(m, op->in[0], row)
+                                          : tr_machine_row(m, op->in[1], row - op->first_rows);
+    memcpy(out, x, tr_machine_width(m, op->out) * sizeof *out);
+}
+
+/* The work holds a scale for each column, then a shift for each. */
+static void modulate(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
+    size_t width = tr_machine_width(m, op->out);
+    const float *x = tr_machine_row(m, op->in[0], row), *factors = (const float *)m->work;
+    const float *plus = op->in[2] ? tr_machine_row(m, op->in[2], row) : NULL;
+    for (size_t i = 0; i < width; i++)
+        out[i] = x[i] * factors[i] + factors[width + i];
+    for (size_t i = 0; plus && i < width; i++)
+        out[i] += plus[i];
 }
 
 static void angles(const tr_machine *m, const tr_op *op, size_t row, float *restrict out) {
@@ -189,7 +216,11 @@ static void run_rows(void *context, size_t task, int thread) {
                                                         [TR_OP_JOIN] = join,
                                                         [TR_OP_LAYER_NORM] = layer_norm,
                                                         [TR_OP_INJECT] = inject,
-                                                        [TR_OP_INTERPOLATE] = interpolate};
+                                                        [TR_OP_INTERPOLATE] = interpolate,
+                                                        [TR_OP_SCALE] = multiply,
+                                                        [TR_OP_SILU] = silu,
+                                                        [TR_OP_CONCAT] = concat,
+                                                        [TR_OP_MODULATE] = modulate};
     const pass *p = context;
     (void)thread;
     size_t end = TR_MIN((task + 1) * p->task_rows, p->m->rows);
@@ -203,4 +234,20 @@ size_t tr_cpu_rowwise(tr_machine *m, const tr_op *op, const tr_op *end) {
     pass p = {m, op, TR_MIN(task_rows, 64)};
     tr_pool_run(m->pool, run_rows, &p, tr_divide_up(m->rows, p.task_rows));
     return 1;
+}
+
+size_t tr_cpu_modulate_work(const tr_machine *m, const tr_op *op) {
+    return 2 * tr_machine_width(m, op->out) * sizeof(float);
+}
+
+size_t tr_cpu_modulate(tr_machine *m, const tr_op *op, const tr_op *end) {
+    size_t width = tr_machine_width(m, op->out);
+    const float *f = (const float *)tr_machine_row(m, op->in[1], 0) + op->modulation.part * width;
+    tr_modulation kind = op->modulation.kind;
+    float *factors = (float *)m->work;
+    for (size_t i = 0; i < width; i++) {
+        factors[i] = kind == TR_BY_ONE_MORE ? 1 + f[i] : kind == TR_BY_TANH ? tanhf(f[i]) : f[i];
+        factors[width + i] = kind == TR_AFFINE ? f[width + i] : 0;
+    }
+    return tr_cpu_rowwise(m, op, end);
 }

@@ -23,7 +23,7 @@ static void spell(tr_variant variant, char *name, size_t size) {
     else if (variant.kernel == TR_KERNEL_matmul_bytes)
         snprintf(name, size, "matmul_bytes_%u", kind_of(first));
     else if (variant.kernel == TR_KERNEL_matmul_cooperative &&
-             (first == TR_F16 || first == TR_BF16))
+             tr_type_info_of(first)->block_weights == 1)
         snprintf(name, size, "mma_halves");
     else if (variant.kernel == TR_KERNEL_matmul_cooperative)
         snprintf(name, size, "mma_bytes_%u", kind_of(first));

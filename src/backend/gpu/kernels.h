@@ -7,7 +7,7 @@
 #define TR_GPU_KERNELS(X)                                                                          \
     X(elementwise) X(lookup) X(angles) X(norm) X(heads) X(route) X(sort) X(prepare)                \
     X(matvec_floats) X(matvec_bytes) X(matmul_floats) X(matmul_bytes) X(matmul_cooperative)        \
-    X(attention) X(merge)
+    X(attention) X(merge) X(moments) X(factors) X(unfold)
 /* clang-format on */
 
 /* Weights and inputs are multiplied in groups of this many. On the device, a row of floats is
@@ -20,6 +20,15 @@
 #define TR_EACH_PICK 1
 #define TR_EACH_INJECT 2
 #define TR_EACH_MIX 3
+#define TR_EACH_SCALE 4
+#define TR_EACH_SILU 5
+#define TR_EACH_BY_ONE_MORE 6 /* these three are in the order of tr_modulation */
+#define TR_EACH_BY_TANH 7
+#define TR_EACH_AFFINE 8
+
+/* moments, factors and unfold */
+#define TR_PICTURE_THREADS 128
+#define TR_MOMENT_ROWS 128
 
 /* lookup */
 #define TR_LOOKUP_GROUPS 64
@@ -55,6 +64,7 @@
 #define TR_TO_KEYS 16384
 #define TR_TO_VALUES 32768
 #define TR_NORMALISED 65536
+#define TR_WITHOUT_GAINS 131072
 
 /* The pages that one workgroup of attention may take in a launch. */
 #define TR_ATTENTION_PAGES 64

@@ -22,8 +22,9 @@ static sizes lay_out(tr_gpu_machine *m, uint8_t *start) {
     sizes s = {0};
     size_t legs = 1;
     for (const tr_op *op = program->ops; op < program->ops + program->op_count; op++) {
-        tr_gpu_needs needs = op->kind == TR_OP_ATTENTION ? tr_gpu_attention_needs(m, op)
-                                                         : tr_gpu_product_needs(m, op);
+        tr_gpu_needs needs = op->kind == TR_OP_ATTENTION    ? tr_gpu_attention_needs(m, op)
+                             : op->kind == TR_OP_GROUP_NORM ? tr_gpu_group_norm_needs(m, op)
+                                                            : tr_gpu_product_needs(m, op);
         s.needs.prepared_bytes = TR_MAX(s.needs.prepared_bytes, needs.prepared_bytes);
         s.needs.work_bytes = TR_MAX(s.needs.work_bytes, needs.work_bytes);
         legs += op > program->ops && op->kind != TR_OP_SEND && op[-1].kind == TR_OP_SEND;

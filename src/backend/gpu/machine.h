@@ -66,6 +66,14 @@ static inline tr_span tr_gpu_span(const tr_gpu_machine *m, tr_value value) {
                      tr_extent_bytes(m->program, tr_gpu_extent(m), value), false};
 }
 
+/* Some rows of a value. Empty for value 0. */
+static inline tr_span tr_gpu_span_of_rows(const tr_gpu_machine *m, tr_value value, size_t first,
+                                          size_t count) {
+    tr_span span = tr_gpu_span(m, value);
+    uint64_t row_bytes = tr_gpu_width(m, value) * sizeof(float);
+    return (tr_span){span.buffer, span.offset + first * row_bytes, count * row_bytes, false};
+}
+
 /* The next piece of the work buffer. */
 static inline tr_span tr_gpu_carve(const tr_gpu_machine *m, tr_carver *carver, uint64_t bytes) {
     tr_span span = {&m->work, carver->used, bytes, false};
@@ -87,10 +95,15 @@ static inline uint32_t tr_bits_of(float value) {
 /* Records an operation, and those deferred to it. */
 typedef void tr_gpu_op_fn(tr_gpu_machine *m, const tr_op *op);
 
-/* rowwise.c, attention.c and products.c */
-tr_gpu_op_fn tr_gpu_lookup, tr_gpu_elementwise, tr_gpu_norm, tr_gpu_angles, tr_gpu_route;
+/* rowwise.c, attention.c, products.c and pictures.c */
+tr_gpu_op_fn tr_gpu_lookup, tr_gpu_elementwise, tr_gpu_concat, tr_gpu_norm, tr_gpu_angles,
+    tr_gpu_route;
 tr_gpu_op_fn tr_gpu_rotary, tr_gpu_store, tr_gpu_attention;
-tr_gpu_op_fn tr_gpu_add, tr_gpu_linear, tr_gpu_gated, tr_gpu_experts;
+tr_gpu_op_fn tr_gpu_add, tr_gpu_linear, tr_gpu_gated, tr_gpu_experts, tr_gpu_convolve;
+tr_gpu_op_fn tr_gpu_group_norm;
+
+/* Writes, for some pixels of a convolution's result, a row each of what its kernel multiplies. */
+tr_span tr_gpu_unfold(tr_gpu_machine *m, const tr_op *op, size_t first, size_t count);
 
 /* What an operation needs of the two buffers, at most. */
 typedef struct tr_gpu_needs {
@@ -99,6 +112,7 @@ typedef struct tr_gpu_needs {
 
 tr_gpu_needs tr_gpu_product_needs(const tr_gpu_machine *m, const tr_op *op);
 tr_gpu_needs tr_gpu_attention_needs(const tr_gpu_machine *m, const tr_op *op);
+tr_gpu_needs tr_gpu_group_norm_needs(const tr_gpu_machine *m, const tr_op *op);
 
 /* If the next operation will take this one's result as bytes, says where to write them as well.
  * Otherwise the span is empty. */

@@ -1,4 +1,4 @@
-/* Products with weights: linear layers, gated ones and experts.
+/* Products with weights: linear layers, gated ones, convolutions and experts.
  *
  * A few rows take the matrix-vector kernel, and more take a tiled one. Inputs are first prepared in
  * the form that the kernel wants, unless they have it already. */
@@ -6,13 +6,15 @@
 
 #define FEW_ROWS 8
 #define MATVEC_TOKENS 4
+#define UNFOLDED_BYTES (128 * TR_MIB)
+#define UNFOLDED_GRAIN 128 /* pixels; whole tiles on any device */
 
 typedef struct product {
     const tr_op *op;
     int index, matrices; /* of its weights. Two are a gate and an up, of one type. */
     tr_value x_value;    /* 0 for temporary data */
     tr_span x, out, other;
-    uint32_t x_rows, flags;
+    uint32_t rows, x_rows, flags; /* with experts, x may have a row for each visit */
     bool is_few;
 
     tr_span visits;     /* with experts: the choices if few, and otherwise each expert's list */
@@ -115,7 +117,7 @@ static void multiply(tr_gpu_machine *m, const product *p) {
     int form = form_for(m->gpu, weight->type, p->is_few);
     bool of_experts = p->flags & TR_OF_EXPERTS;
     tr_tile tile;
-    size_t rows = tr_gpu_rows(m, op->out), used = of_experts ? op->experts.used : 1;
+    size_t rows = p->rows, used = of_experts ? op->experts.used : 1;
     size_t tokens = p->is_few ? rows * used : rows;
     tr_variant variant = choose_kernel(m->gpu, p, weight->type, form, &tile);
     tr_span x = prepare(m, p, form);
@@ -156,6 +158,7 @@ static product product_of(const tr_gpu_machine *m, const tr_op *op, tr_value out
                      op->in[0],
                      tr_gpu_span(m, op->in[0]),
                      tr_gpu_span(m, out),
+                     .rows = rows,
                      .x_rows = rows,
                      .is_few = is_few(op, rows)};
 }
@@ -194,6 +197,32 @@ void tr_gpu_linear(tr_gpu_machine *m, const tr_op *op) {
 
 void tr_gpu_gated(tr_gpu_machine *m, const tr_op *op) {
     multiply_gated(m, product_of(m, op, op->out));
+}
+
+/* ---- Convolutions: a linear layer over unfolded pixels, a part of the band at a time ---- */
+
+static size_t unfolded_pixels(const tr_gpu_machine *m, const tr_op *op) {
+    size_t fitting = UNFOLDED_BYTES / sizeof(float) / weight_of(m, op, 0)->columns;
+    return TR_MIN(tr_round_up(fitting, UNFOLDED_GRAIN), tr_value_rows(m->program, op->out));
+}
+
+void tr_gpu_convolve(tr_gpu_machine *m, const tr_op *op) {
+    tr_value plus = op->in[TR_CONVOLVE_PLUS];
+    product p = {op, .matrices = 1, .flags = TR_WITH_BIAS | (plus ? TR_PLUS_OTHER : 0)};
+    for (size_t first = 0, pixels = tr_gpu_rows(m, op->out); first < pixels; first += p.rows) {
+        p.rows = p.x_rows = (uint32_t)TR_MIN(unfolded_pixels(m, op), pixels - first);
+        p.x = tr_gpu_unfold(m, op, first, p.rows);
+        p.out = tr_gpu_span_of_rows(m, op->out, first, p.rows);
+        p.other = tr_gpu_span_of_rows(m, plus, first, p.rows);
+        multiply(m, &p);
+    }
+}
+
+static tr_gpu_needs convolution_needs(const tr_gpu_machine *m, const tr_op *op) {
+    const tr_weight_info *weight = weight_of(m, op, 0);
+    size_t pixels = unfolded_pixels(m, op);
+    return (tr_gpu_needs){prepared_bytes(weight, form_for(m->gpu, weight->type, false), pixels),
+                          pixels * weight->columns * sizeof(float)};
 }
 
 /* ---- Experts ---- */
@@ -277,7 +306,7 @@ void tr_gpu_add(tr_gpu_machine *m, const tr_op *op) {
 tr_gpu_needs tr_gpu_product_needs(const tr_gpu_machine *m, const tr_op *op) {
     tr_gpu_needs needs = {0, 0};
     if (!is_product(op))
-        return needs;
+        return op->kind == TR_OP_CONVOLVE ? convolution_needs(m, op) : needs;
     size_t rows = tr_value_rows(m->program, op->out);
     int matrices = op->kind == TR_OP_LINEAR ? 1 : op->kind == TR_OP_GATED ? 2 : 3;
     for (int i = 0; i < 2 * matrices; i++) {

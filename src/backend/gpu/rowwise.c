@@ -1,24 +1,57 @@
 /* The small operations, in which each row of the result needs only one row of the inputs. */
 #include "backend/gpu/machine.h"
 
-void tr_gpu_elementwise(tr_gpu_machine *m, const tr_op *op) {
-    uint32_t width = tr_gpu_width(m, op->out), mode = TR_EACH_COPY, flags = 0;
-    tr_value x = op->in[0], other = 0, guide = 0;
-    if (op->kind == TR_OP_ADD) {
-        other = op->in[1];
-        flags = TR_PLUS_OTHER;
-    } else if (op->kind != TR_OP_JOIN) {
-        mode = op->kind == TR_OP_PICK ? TR_EACH_PICK : TR_EACH_INJECT;
-        guide = op->in[0];
-        x = op->in[1];
-        other = op->in[2];
+/* What the kernel is to make of an operation's inputs. */
+typedef struct recipe {
+    uint32_t mode;
+    tr_value x, other, guide;
+    uint32_t other_flag, part;
+} recipe;
+
+static recipe recipe_for(const tr_op *op) {
+    const tr_value *in = op->in;
+    switch (op->kind) {
+    case TR_OP_PICK: return (recipe){TR_EACH_PICK, in[1], .guide = in[0]};
+    case TR_OP_INJECT: return (recipe){TR_EACH_INJECT, in[1], in[2], in[0], .part = op->part};
+    case TR_OP_SCALE: return (recipe){TR_EACH_SCALE, .x = in[0]};
+    case TR_OP_SILU: return (recipe){TR_EACH_SILU, in[0], in[1], .other_flag = TR_TIMES_OTHER};
+    case TR_OP_MODULATE:
+        return (recipe){TR_EACH_BY_ONE_MORE + op->modulation.kind,
+                        in[0],
+                        in[2],
+                        in[1],
+                        TR_PLUS_OTHER,
+                        op->modulation.part};
+    default: return (recipe){TR_EACH_COPY, in[0], in[1], .other_flag = TR_PLUS_OTHER};
     }
-    tr_reel_launch(&m->reel,
-                   &(tr_launch){{.kernel = TR_KERNEL_elementwise},
-                                {tr_divide_up(width, TR_EACH_WIDTH), tr_gpu_rows(m, op->out), 1},
-                                {flags, mode, width, tr_gpu_width(m, other), op->part * width},
-                                .operands = {tr_written(tr_gpu_span(m, op->out)), tr_gpu_span(m, x),
-                                             tr_gpu_span(m, other), tr_gpu_span(m, guide)}});
+}
+
+void tr_gpu_elementwise(tr_gpu_machine *m, const tr_op *op) {
+    uint32_t width = tr_gpu_width(m, op->out);
+    recipe r = recipe_for(op);
+    tr_reel_launch(
+        &m->reel,
+        &(tr_launch){{.kernel = TR_KERNEL_elementwise},
+                     {tr_divide_up(width, TR_EACH_WIDTH), tr_gpu_rows(m, op->out), 1},
+                     {r.other ? r.other_flag : 0, r.mode, width, tr_gpu_width(m, r.other),
+                      r.part * width, tr_bits_of(op->factor)},
+                     .operands = {tr_written(tr_gpu_span(m, op->out)), tr_gpu_span(m, r.x),
+                                  tr_gpu_span(m, r.other), tr_gpu_span(m, r.guide)}});
+}
+
+void tr_gpu_concat(tr_gpu_machine *m, const tr_op *op) {
+    uint32_t width = tr_gpu_width(m, op->out);
+    const size_t edges[] = {0, op->first_rows, tr_gpu_rows(m, op->out)};
+    for (int i = 0; i < 2; i++) {
+        size_t rows = edges[i + 1] - edges[i];
+        tr_reel_launch(
+            &m->reel,
+            &(tr_launch){{.kernel = TR_KERNEL_elementwise},
+                         {tr_divide_up(width, TR_EACH_WIDTH), rows, 1},
+                         {0, TR_EACH_COPY, width},
+                         .operands = {tr_written(tr_gpu_span_of_rows(m, op->out, edges[i], rows)),
+                                      tr_gpu_span_of_rows(m, op->in[i], 0, rows)}});
+    }
 }
 
 void tr_gpu_lookup(tr_gpu_machine *m, const tr_op *op) {
@@ -42,10 +75,12 @@ void tr_gpu_lookup(tr_gpu_machine *m, const tr_op *op) {
 }
 
 void tr_gpu_norm(tr_gpu_machine *m, const tr_op *op) {
-    uint32_t size = m->program->weights[op->weights[0]].columns, width = tr_gpu_width(m, op->out);
-    tr_span bytes = size == width ? tr_gpu_offer_bytes(m, op) : (tr_span){0};
+    uint32_t width = tr_gpu_width(m, op->out);
+    uint32_t size = op->weights[0] ? m->program->weights[op->weights[0]].columns : width;
+    tr_span bytes = size == width && op->weights[0] ? tr_gpu_offer_bytes(m, op) : (tr_span){0};
     uint32_t flags = (op->kind == TR_OP_LAYER_NORM ? TR_CENTRED : 0) |
-                     (op->weights[1] ? TR_WITH_BIAS : 0) | (bytes.buffer ? TR_ALSO_AS_BYTES : 0);
+                     (op->weights[0] ? 0 : TR_WITHOUT_GAINS) | (op->weights[1] ? TR_WITH_BIAS : 0) |
+                     (bytes.buffer ? TR_ALSO_AS_BYTES : 0);
     tr_reel_launch(&m->reel, &(tr_launch){{.kernel = TR_KERNEL_norm},
                                           {(size_t)tr_gpu_rows(m, op->out) * (width / size), 1, 1},
                                           {flags, size, tr_bits_of(op->epsilon)},

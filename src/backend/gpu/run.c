@@ -36,6 +36,12 @@ static tr_gpu_op_fn *const operations[TR_OP_KIND_COUNT] = {
     [TR_OP_INJECT] = tr_gpu_elementwise,
     [TR_OP_SEND] = send,
     [TR_OP_RECEIVE] = receive,
+    [TR_OP_SCALE] = tr_gpu_elementwise,
+    [TR_OP_SILU] = tr_gpu_elementwise,
+    [TR_OP_MODULATE] = tr_gpu_elementwise,
+    [TR_OP_CONCAT] = tr_gpu_concat,
+    [TR_OP_GROUP_NORM] = tr_gpu_group_norm,
+    [TR_OP_CONVOLVE] = tr_gpu_convolve,
 };
 
 /* ---- Windows ---- */

@@ -14,7 +14,8 @@ static const tr_weight_info *info_of(const tr_gpu_weights *w, const tr_op *op, i
 
 static bool is_vector(const tr_op *op, int index) {
     return op->kind == TR_OP_RMS_NORM || op->kind == TR_OP_LAYER_NORM || op->kind == TR_OP_ANGLES ||
-           (op->kind == TR_OP_LINEAR && index == 1);
+           op->kind == TR_OP_GROUP_NORM ||
+           ((op->kind == TR_OP_LINEAR || op->kind == TR_OP_CONVOLVE) && index == 1);
 }
 
 /* The angles' constants stand in for a weight. */
@@ -123,6 +124,16 @@ static bool is_embedding(const tr_gpu_weights *w, const tr_op *op, int index) {
            a->rows == b->rows && a->columns == b->columns;
 }
 
+/* The bands of a picture share a layer's weights, and may take turns with another layer's. Gives
+ * how many operations back this weight was last used, or 0. */
+static size_t last_used(const tr_gpu_weights *w, const tr_op *op, int index) {
+    for (ptrdiff_t back = 1; op->weights[index] && back <= 2; back++)
+        if (op - w->job.program->ops >= back && op[-back].kind == op->kind &&
+            op[-back].weights[index] == op->weights[index])
+            return (size_t)back;
+    return 0;
+}
+
 static void find_homes(tr_gpu_weights *w) {
     const tr_program *program = w->job.program;
     w->block_count = 0;
@@ -143,6 +154,9 @@ static void find_homes(tr_gpu_weights *w) {
             w->streamed_unit = TR_MAX(w->streamed_unit, home.unit_bytes + beside);
         } else if (is_embedding(w, op, index)) {
             home = first;
+            home.is_shared = true;
+        } else if (last_used(w, op, index)) {
+            home = w->homes ? w->homes[i - 3 * last_used(w, op, index)] : home;
             home.is_shared = true;
         } else {
             reside(w, &home, &used);

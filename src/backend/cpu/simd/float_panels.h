@@ -106,8 +106,20 @@ INLINE void widen_columns(tr_type type, float_chunk c) {
     }
 }
 
+/* By way of 16-bit floats. E4M3's NaN comes out as 480. */
+INLINE vfloat widen_byte(tr_type type, vint words, int index) {
+    vint high = vi_and(index % 2 ? words : vi_left(words, 8), vi_set(0xff00ff00));
+    if (type == TR_F8_E5M2)
+        return vf_from_half(high, index / 2);
+    vint signs = vi_and(high, vi_set(0x80008000));
+    vint halves = vi_or(signs, vi_right(vi_xor(high, signs), 1));
+    return vf_multiply(vf_from_half(halves, index / 2), vf_set(256));
+}
+
 /* Item `index` of each lane's word. */
 INLINE vfloat widen_item(tr_type type, vint words, int index) {
+    if (tr_type_is_fp8(type))
+        return widen_byte(type, words, index);
     return type == TR_F32   ? vf_from_bits(words)
            : type == TR_F16 ? vf_from_half(words, index)
            : index          ? vf_from_bits(vi_and(words, vi_set(0xffff0000)))
@@ -157,6 +169,8 @@ static void matmul_by_panels(const tr_matmul_job *job) {
         switch (job->type) {
         case TR_F32: widen_chunk(TR_F32, c); break;
         case TR_F16: widen_chunk(TR_F16, c); break;
+        case TR_F8_E4M3: widen_rows(TR_F8_E4M3, c); break;
+        case TR_F8_E5M2: widen_rows(TR_F8_E5M2, c); break;
         default: widen_chunk(TR_BF16, c); break;
         }
         multiply_panel(c);

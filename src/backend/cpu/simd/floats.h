@@ -9,7 +9,7 @@
 #define FLOAT_TOKENS (REGISTERS > 16 ? 6 : 3)
 #define FLOAT_SLAB 1024 /* columns between horizontal sums; a tile's inputs then stay in L1 */
 
-INLINE size_t item_bytes(tr_type type) { return type == TR_F32 ? 4 : 2; }
+INLINE size_t item_bytes(tr_type type) { return type == TR_F32 ? 4 : tr_type_is_fp8(type) ? 1 : 2; }
 
 INLINE vfloat load_weights(tr_type type, const uint8_t *from) {
     return type == TR_F32   ? vf_load(from)
@@ -191,6 +191,22 @@ static void gelu_tanh(float *values, size_t count) {
         float last[LANES];
         vf_store(last, vf_gelu_tanh(load_tail(TR_F32, values + at, tail)));
         memcpy(values + at, last, tail * sizeof(float));
+    }
+}
+
+static void mix(const tr_mixing *m, const float *in, float *out) {
+    const float *factor = m->matrix;
+    for (size_t row = 0; row < m->rows; row++, out += m->out_stride) {
+        vfloat sums[TR_JOB_ROWS / LANES];
+        UNROLLED_FOR (size_t v = 0; v < TR_COUNT(sums); v++)
+            sums[v] = vf_set(0);
+        ROLLED_FOR (size_t k = 0; k < m->columns; k++, factor++) {
+            UNROLLED_FOR (size_t v = 0; v < TR_COUNT(sums); v++)
+                sums[v] = vf_multiply_add(vf_load(in + k * m->in_stride + v * LANES),
+                                          vf_set(*factor), sums[v]);
+        }
+        UNROLLED_FOR (size_t v = 0; v < TR_COUNT(sums); v++)
+            vf_store(out + v * LANES, sums[v]);
     }
 }
 

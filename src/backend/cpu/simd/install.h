@@ -21,10 +21,12 @@ static void install(tr_kernels *kernels) {
     kernels->matmul[TR_F32] = matmul_f32;
     kernels->matmul[TR_F16] = matmul_f16;
     kernels->matmul[TR_BF16] = matmul_bf16;
+    kernels->matmul[TR_F8_E4M3] = kernels->matmul[TR_F8_E5M2] = matmul_by_panels;
     kernels->matmul_by_panels = matmul_by_panels;
     kernels->gelu_tanh = gelu_tanh;
     kernels->quantise = quantise;
     kernels->swiglu = swiglu;
+    kernels->mix = mix;
     kernels->to_half = to_half;
     kernels->expand = expand;
     kernels->read = read_lines;

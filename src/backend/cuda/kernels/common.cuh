@@ -18,7 +18,8 @@
 enum : uint {
     F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q2_K = 10, Q3_K = 11,
     Q4_K = 12, Q5_K = 13, Q6_K = 14, IQ2_XXS = 16, IQ2_XS = 17, IQ3_XXS = 18, IQ1_S = 19,
-    IQ4_NL = 20, IQ3_S = 21, IQ2_S = 22, IQ4_XS = 23, IQ1_M = 29, BF16 = 30, MXFP4 = 39
+    IQ4_NL = 20, IQ3_S = 21, IQ2_S = 22, IQ4_XS = 23, IQ1_M = 29, BF16 = 30, MXFP4 = 39,
+    F8_E4M3 = 43, F8_E5M2 = 48
 };
 /* clang-format on */
 
@@ -76,6 +77,11 @@ DEVICE Pair halves_of(Four x) {
 
 DEVICE float add_products(float sum, Four x, Four y) {
     return sum + x[0] * y[0] + x[1] * y[1] + x[2] * y[2] + x[3] * y[3];
+}
+
+/* The value times the logistic function of `slope`. */
+DEVICE float gate(float value, float slope) {
+    return value / (1 + exponential(least(-slope, 80.0f)));
 }
 
 /* As bits, so that a NaN is the largest of all and reaches the result. */

@@ -2,4 +2,5 @@
 #include "attention.cuh"
 #include "matmul.cuh"
 #include "matvec.cuh"
+#include "pictures.cuh"
 #include "rowwise.cuh"

@@ -229,12 +229,19 @@ struct Halves {
         return a.groups;
     }
 
+    DEVICE static Quad widened(uint type, Pair eights) {
+        Pair low = halves_of(floats_of_eights(type, eights[0]));
+        Pair high = halves_of(floats_of_eights(type, eights[1]));
+        return {{low[0], low[1], high[0], high[1]}};
+    }
+
     DEVICE static void fetch(const Product &a, const byte *row, uint x_row, uint step, Half &w,
                              Half &v) {
         UNROLLED
         for (uint i = 0; i < 2; i++) {
             uint quad = 4 * step + thread_index() % 2 * 2 + i;
-            w.quads[i] = ((const Quad *)row)[quad];
+            w.quads[i] = is_fp8(a.type) ? widened(a.type, ((const Pair *)row)[quad])
+                                        : ((const Quad *)row)[quad];
             v.quads[i] = a.x[x_row * (4 * a.groups + 1) + quad];
             UNROLLED
             for (uint k = 0; k < 4 && a.type == BF16; k++)

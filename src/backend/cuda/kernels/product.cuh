@@ -28,11 +28,6 @@ DEVICE uint row_start(const Product &a, uint expert, uint row) {
     return expert * a.expert_bytes + least(row, a.piece_rows - 1) * a.row_bytes;
 }
 
-/* The value times the logistic function of `slope`. */
-DEVICE float gate(float value, float slope) {
-    return value / (1 + exponential(least(-slope, 80.0f)));
-}
-
 /* By Abramowitz and Stegun's 7.1.26, which gives erf within 1.5e-7. */
 DEVICE float gelu(float value) {
     float z = most(value, -value) * 0.70710678f, t = 1 / (1 + 0.3275911f * z);

@@ -21,11 +21,20 @@ NAMED_KERNEL(copy, copy, Copy) {
 }
 
 struct Elementwise {
-    uint origin[3], flags, mode, width, count, part_at, spare[8];
+    uint origin[3], flags, mode, width, count, part_at;
+    float factor;
+    uint spare[7];
     float *result;
     const float *x, *other;
     const uint *guide;
 };
+
+DEVICE float modulate(const Elementwise &a, float value, uint column) {
+    float f = float_of(a.guide[a.part_at + column]);
+    if (a.mode == TR_EACH_AFFINE)
+        return value * f + float_of(a.guide[a.part_at + a.width + column]);
+    return value * (a.mode == TR_EACH_BY_TANH ? gate(2, 2 * f) - 1 : 1 + f);
+}
 
 NAMED_KERNEL(elementwise, elementwise, Elementwise) {
     uint row = PLACE(1), column = PLACE(0) * TR_EACH_WIDTH + thread_index(),
@@ -38,6 +47,12 @@ NAMED_KERNEL(elementwise, elementwise, Elementwise) {
             value += float_of(a.guide[2 * visit + 1]) * a.x[visit * a.width + column];
     else if (a.mode == TR_EACH_INJECT && ((const Row *)a.guide)[row].token == ROW_DEEP)
         value = a.x[at] + a.other[row * a.count + a.part_at + column];
+    else if (a.mode == TR_EACH_SCALE)
+        value = a.x[at] * a.factor;
+    else if (a.mode == TR_EACH_SILU)
+        value = gate(a.x[at], a.x[at]) * (HAS(TR_TIMES_OTHER) ? a.other[at] : 1);
+    else if (a.mode >= TR_EACH_BY_ONE_MORE)
+        value += modulate(a, a.x[at], column);
     else
         value += a.x[a.mode == TR_EACH_PICK ? a.guide[row] * a.width + column : at];
     a.result[at] = value;
@@ -55,7 +70,7 @@ struct Lookup {
 /* Adds `share` of a group of a row, or with `is_first` writes it. */
 DEVICE void blend(const Lookup &a, uint row, uint index, float share, bool is_first, float *out) {
     const byte *start = a.weights + row * a.row_bytes;
-    bool is_float = a.type == F32 || a.type == F16 || a.type == BF16;
+    bool is_float = a.type == F32 || a.type == F16 || a.type == BF16 || is_fp8(a.type);
     Group g = group_of_kind<ANY_KIND>(a.type, start, index, a.table);
     UNROLLED
     for (uint i = 0; i < 8; i++) {
@@ -149,7 +164,8 @@ NAMED_KERNEL(norm, norm, Norm) {
         for (uint k = 0; k < 4; k++)
             if (uint i = 4 * four + k; i < a.size)
                 a.result[PLACE(0) * a.size + i] = values[k] =
-                    (x[i] - mean) * scale * a.gains[i] + (HAS(TR_WITH_BIAS) ? a.bias[i] : 0);
+                    (x[i] - mean) * scale * (HAS(TR_WITHOUT_GAINS) ? 1 : a.gains[i]) +
+                    (HAS(TR_WITH_BIAS) ? a.bias[i] : 0);
         if (HAS(TR_ALSO_AS_BYTES))
             put_as_bytes(a.bytes, PLACE(0), a.size / TR_GROUP, four, values, 4 * four < a.size);
     }

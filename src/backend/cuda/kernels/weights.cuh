@@ -271,10 +271,28 @@ DEVICE Group group_of_kind(uint type, const byte *row, uint index, const uint *t
     return {};
 }
 
+DEVICE bool is_fp8(uint type) {
+    return type == F8_E4M3 || type == F8_E5M2;
+}
+
+/* By way of 16-bit floats. E4M3's NaN comes out as 480. */
+DEVICE Four floats_of_eights(uint type, uint word) {
+    Four values = {};
+    UNROLLED
+    for (uint i = 0; i < 4; i++) {
+        uint high = (word >> 8 * i & 0xff) << 8;
+        values[i] = type == F8_E5M2 ? from_half(high)
+                                    : 256 * from_half((high & 0x8000) | (high & 0x7f00) >> 1);
+    }
+    return values;
+}
+
 /* Values 4 * index on, of a row of floats. */
 DEVICE Four four_at(uint type, const byte *row, uint index) {
     if (type == F32)
         return ((const Four *)row)[index];
+    if (is_fp8(type))
+        return floats_of_eights(type, ((const uint *)row)[index]);
     Pair p = ((const Pair *)row)[index];
     if (type == F16)
         return floats_of_halves(p);

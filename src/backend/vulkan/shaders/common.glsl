@@ -46,7 +46,8 @@ ARRAY(Rows, Row, 8);
 /* GGUF's numbers, as in tr_type. */
 const uint F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q2_K = 10, Q3_K = 11,
            Q4_K = 12, Q5_K = 13, Q6_K = 14, IQ2_XXS = 16, IQ2_XS = 17, IQ3_XXS = 18, IQ1_S = 19,
-           IQ4_NL = 20, IQ3_S = 21, IQ2_S = 22, IQ4_XS = 23, IQ1_M = 29, BF16 = 30, MXFP4 = 39;
+           IQ4_NL = 20, IQ3_S = 21, IQ2_S = 22, IQ4_XS = 23, IQ1_M = 29, BF16 = 30, MXFP4 = 39,
+           F8_E4M3 = 43, F8_E5M2 = 48;
 
 const uint PAGE_SLOTS = 64;
 const int ROW_DEEP = -2;
@@ -54,6 +55,10 @@ const float LEAST = -3e38; /* drivers need not honour infinities */
 
 uint divide_up(uint value, uint unit) {
     return (value + unit - 1) / unit;
+}
+
+float silu(float value) {
+    return value / (1 + exp(min(-value, 80)));
 }
 
 vec4 floats_of_bytes(uint word) {

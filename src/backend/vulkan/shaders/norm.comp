@@ -30,7 +30,7 @@ void main() {
     }
     float scale = inversesqrt(workgroup_sum(squares) / size + epsilon);
     for (uint i = THREAD; i < size; i += gl_WorkGroupSize.x) {
-        float value = (x.at[start + i] - mean) * scale * gains.at[i];
+        float value = (x.at[start + i] - mean) * scale * (HAS(TR_WITHOUT_GAINS) ? 1 : gains.at[i]);
         result.at[start + i] = HAS(TR_WITH_BIAS) ? value + bias.at[i] : value;
     }
 

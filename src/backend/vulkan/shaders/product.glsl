@@ -38,10 +38,6 @@ uint visitor(uint index) {
     return HAS(TR_OF_EXPERTS) ? visits.at[list_start() + 1 + index] : index;
 }
 
-float silu(float value) {
-    return value / (1 + exp(min(-value, 80)));
-}
-
 /* By Abramowitz and Stegun's 7.1.26, which gives erf within 1.5e-7. */
 float gelu(float value) {
     float z = abs(value) * 0.70710678, t = 1 / (1 + 0.3275911 * z);

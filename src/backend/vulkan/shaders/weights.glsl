@@ -8,7 +8,8 @@ struct Group {
     vec2 scales, offsets;
 };
 
-const bool IS_FLOAT = TYPE == F32 || TYPE == F16 || TYPE == BF16;
+const bool IS_FP8 = TYPE == F8_E4M3 || TYPE == F8_E5M2;
+const bool IS_FLOAT = TYPE == F32 || TYPE == F16 || TYPE == BF16 || IS_FP8;
 const bool HAS_OFFSETS = TYPE >= Q4_0 && TYPE <= Q6_K && TYPE != Q8_0;
 const bool HAS_TWO_SCALES = TYPE == Q2_K || TYPE == Q3_K || TYPE == Q6_K || TYPE == IQ1_M ||
                             TYPE == IQ2_XS || TYPE == IQ2_S;
@@ -249,6 +250,16 @@ vec4 floats_of_sixteens(uvec2 words) {
     return uintBitsToFloat(words.xxyy << uvec4(16, 0, 16, 0) & 0xffff0000);
 }
 
+/* Moved into a 32-bit float's fields. A subnormal is made as 1.m times its unit, less the 1. */
+vec4 floats_of_eights(uint word) {
+    const uint FRACTION = TYPE == F8_E4M3 ? 3 : 2, BIAS = TYPE == F8_E4M3 ? 7 : 15;
+    uvec4 bytes = uvec4(word) >> uvec4(0, 8, 16, 24), codes = bytes & 0x7f;
+    vec4 sizes = uintBitsToFloat((codes << 23 - FRACTION) + (127 - BIAS << 23));
+    sizes = mix(sizes, 2 * sizes - uintBitsToFloat(128 - BIAS << 23),
+                lessThan(codes, uvec4(1 << FRACTION)));
+    return uintBitsToFloat(floatBitsToUint(sizes) | (bytes & 0x80) << 24);
+}
+
 /* Values 4i to 4i + 3 of a group. */
 vec4 four_of(Group g, uint i) {
     return g.scales[i / 4] * floats_of_bytes(i < 4 ? g.low[i % 4] : g.high[i % 4]) -
@@ -260,6 +271,10 @@ void eight_at(Words w, uint row_at, uint index, out vec4 first, out vec4 second)
     if (TYPE == F32) {
         first = Vectors(w).at[row_at / 16 + 2 * index];
         second = Vectors(w).at[row_at / 16 + 2 * index + 1];
+    } else if (IS_FP8) {
+        uvec2 pair = Pairs(w).at[row_at / 8 + index];
+        first = floats_of_eights(pair.x);
+        second = floats_of_eights(pair.y);
     } else {
         uvec4 quad = Quads(w).at[row_at / 16 + index];
         first = floats_of_sixteens(quad.xy);

@@ -1,0 +1,22 @@
+#include "image/schedule.h"
+
+#define TRAINING_STEPS 1000
+
+/* Either is even before it is shifted. One ends on the lowest level of training, and the other a
+ * whole step above zero. */
+float tr_schedule_level(tr_schedule s, int32_t step) {
+    if (step == 0 || step >= s.steps)
+        return step < s.steps ? 1 : 0;
+    double even = s.kind == TARE_SCHEDULE_DISCRETE
+                      ? 1 - (1 - 1.0 / TRAINING_STEPS) * step / (s.steps - 1)
+                      : 1 - (double)step / s.steps;
+    return (float)(s.shift * even / (1 + (s.shift - 1.0) * even));
+}
+
+/* Both round the steps up, and the discrete one also where they are whole. */
+int32_t tr_schedule_first_step(tr_schedule s, float strength) {
+    float taken = (float)s.steps * strength;
+    int32_t first = s.kind == TARE_SCHEDULE_DISCRETE ? s.steps - 1 - (int32_t)taken
+                                                     : (int32_t)((float)s.steps - taken);
+    return TR_MAX(TR_MIN(first, s.steps - 1), 0);
+}
