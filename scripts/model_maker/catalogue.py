@@ -5,7 +5,10 @@ from dataclasses import replace
 from gguf import GGMLQuantizationType as Type
 
 from model_maker import mixes
+from model_maker.autoencoder import Autoencoder
 from model_maker.shape import Shape, Vision
+from model_maker.transformer import Transformer
+from model_maker.z_image import ZImage
 
 TINY_TOKENS = 387  # odd, to leave kernels a tail
 QWEN_TOKENS, QWEN_ROWS = 151_646, 151_936  # the rows past the tokens are padding
@@ -133,3 +136,23 @@ FULL_SIZE = {
         mixes.only(Type.Q8_0),
     ),
 }
+
+# A text encoder's last layer is left out. A VAE's channels come in 32 groups.
+Z_IMAGE_TINY = ZImage(
+    transformer=Transformer(layers=2, refiners=1, heads=3, head_size=32, state_width=64),
+    transformer_type=Type.F32,
+    text_encoder=replace(_TINY_QWEN3, layers=3, width=64, head_size=32, feed_forward=96),
+    text_mix=mixes.only(Type.F32),
+    tokens=TINY_TOKENS,
+    vae=Autoencoder((32, 32, 64, 64), blocks=1),
+    float_type=Type.F32,
+)
+Z_IMAGE = ZImage(
+    transformer=Transformer(layers=30, refiners=2, heads=30, head_size=128, state_width=2560),
+    transformer_type=Type.Q8_0,
+    text_encoder=_QWEN3_4B,
+    text_mix=mixes.q4_k_m,
+    tokens=QWEN_TOKENS,
+    vae=Autoencoder((128, 256, 512, 512), blocks=2),
+    float_type=Type.BF16,
+)

@@ -3,18 +3,29 @@
 import argparse
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from gguf import GGMLQuantizationType as Type
 
-from model_maker import catalogue, mixes
+from model_maker import catalogue, mixes, z_image
 from model_maker.folder import write_folder
 from model_maker.gguf_file import write_gguf
 from model_maker.projector import write_projector
 from model_maker.vocabulary import make_vocabulary
 
-NAMES = ("tiny", *catalogue.FULL_SIZE)
+NAMES = ("tiny", *catalogue.FULL_SIZE, "z-image-tiny", "z-image")
 PROJECTOR_TYPES = ("F16", "BF16", "Q8_0")
+
+
+def write_tiny_z_image(folder: Path) -> None:
+    model = catalogue.Z_IMAGE_TINY
+    folder.mkdir(exist_ok=True)
+    z_image.write_parts(folder, model)
+    quantised = replace(model, transformer_type=Type.Q8_0, float_type=Type.BF16)
+    z_image.write_transformer(folder / "diffusion-q8_0.gguf", quantised, z_image.rounded_floats)
+    z_image.write_diffusers_folder(folder / "diffusers", model)
+    z_image.write_loras(folder / "loras", model)
 
 
 def write_tiny(folder: Path) -> None:
@@ -30,6 +41,7 @@ def write_tiny(folder: Path) -> None:
         write_gguf(folder / f"{name}.gguf", shape, vocabulary, mixes.only(Type.F32))
         write_projector(folder / f"{name}-mmproj.gguf", name, shape, Type.F32)
         write_folder(folder / name, shape, vocabulary)
+    write_tiny_z_image(folder / "z-image-tiny")
 
 
 def write_full_size(name: str, folder: Path, only_projector: str | None) -> None:
@@ -47,7 +59,8 @@ def main() -> int:
         prog="make-model",
         description="Writes a model with seeded random weights. `tiny` is the set that the tests "
         "use. The others have a published model's shape and types, and become DIR/NAME.gguf. "
-        "One that sees also gets DIR/NAME-mmproj-f16.gguf.",
+        "One that sees also gets DIR/NAME-mmproj-f16.gguf. Z-Image becomes diffusion.gguf, "
+        "llm.gguf and vae.safetensors in DIR; `z-image-tiny` adds a diffusers folder and LoRAs.",
     )
     parser.add_argument("name", nargs="?", choices=NAMES, metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="made if missing")
@@ -72,6 +85,10 @@ def main() -> int:
         arguments.folder.mkdir(parents=True, exist_ok=True)
         if arguments.name == "tiny":
             write_tiny(arguments.folder)
+        elif arguments.name == "z-image-tiny":
+            write_tiny_z_image(arguments.folder)
+        elif arguments.name == "z-image":
+            z_image.write_parts(arguments.folder, catalogue.Z_IMAGE)
         else:
             write_full_size(arguments.name, arguments.folder, arguments.projector)
     except OSError as error:

@@ -1,7 +1,8 @@
 """Writes a model as a Hugging Face folder, with the weights that its F32 GGUF has."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,14 @@ QWEN_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+
+
+@dataclass(frozen=True)
+class Files:
+    """What goes into a folder, by file name."""
+
+    documents: Mapping[str, Mapping[str, Any] | str]  # JSON, or its text
+    weights: Mapping[str, dict[str, Floats]] = field(default_factory=dict)
 
 
 def config_of(shape: Shape) -> dict[str, Any]:
@@ -116,32 +125,48 @@ def _weights(shape: Shape, values_of: Callable[[Tensor], Floats]) -> dict[str, F
     }
 
 
+def model_files(
+    shape: Shape, vocabulary: Vocabulary, values_of: Callable[[Tensor], Floats] = random_floats
+) -> Files:
+    start, end = vocabulary.control_id(END_OF_TEXT), vocabulary.control_id(TURN_END)
+    documents: dict[str, dict[str, Any]] = {
+        "config.json": config_of(shape) | {"bos_token_id": start, "eos_token_id": end},
+        "generation_config.json": {"bos_token_id": start, "eos_token_id": [end, start]},
+    }
+    if shape.vision:
+        documents["config.json"] = _with_vision(documents["config.json"], shape, vocabulary)
+        documents["chat_template.json"] = {"chat_template": vocabulary.chat_template}
+        documents |= vision.processor_configs(shape)
+    return Files(documents, {"model.safetensors": _weights(shape, values_of)})
+
+
+def tokenizer_files(shape: Shape, vocabulary: Vocabulary) -> Files:
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "add_bos_token": False,
+        "eos_token": TURN_END,
+        "pad_token": END_OF_TEXT,
+        "chat_template": vocabulary.chat_template,
+    }
+    tokenizer = _tokenizer(shape, vocabulary).to_str()
+    return Files({"tokenizer_config.json": config, "tokenizer.json": tokenizer})
+
+
+def write_files(path: Path, *groups: Files) -> None:
+    with replacing(path) as draft:
+        draft.mkdir()
+        for files in groups:
+            for name, content in files.documents.items():
+                text = content if isinstance(content, str) else json.dumps(content, indent=2) + "\n"
+                (draft / name).write_text(text, "utf-8")
+            for name, weights in files.weights.items():
+                (draft / name).write_bytes(save(weights, metadata={"format": "pt"}))
+
+
 def write_folder(
     path: Path,
     shape: Shape,
     vocabulary: Vocabulary,
     values_of: Callable[[Tensor], Floats] = random_floats,
 ) -> None:
-    start, end = vocabulary.control_id(END_OF_TEXT), vocabulary.control_id(TURN_END)
-    documents: dict[str, dict[str, Any]] = {
-        "config.json": config_of(shape) | {"bos_token_id": start, "eos_token_id": end},
-        "generation_config.json": {"bos_token_id": start, "eos_token_id": [end, start]},
-        "tokenizer_config.json": {
-            "tokenizer_class": "PreTrainedTokenizerFast",
-            "add_bos_token": False,
-            "eos_token": TURN_END,
-            "pad_token": END_OF_TEXT,
-            "chat_template": vocabulary.chat_template,
-        },
-    }
-    if shape.vision:
-        documents["config.json"] = _with_vision(documents["config.json"], shape, vocabulary)
-        documents["chat_template.json"] = {"chat_template": vocabulary.chat_template}
-        documents |= vision.processor_configs(shape)
-    with replacing(path) as draft:
-        draft.mkdir()
-        for name, document in documents.items():
-            (draft / name).write_text(json.dumps(document, indent=2) + "\n", "utf-8")
-        (draft / "tokenizer.json").write_text(_tokenizer(shape, vocabulary).to_str(), "utf-8")
-        weights = save(_weights(shape, values_of), metadata={"format": "pt"})
-        (draft / "model.safetensors").write_bytes(weights)
+    write_files(path, model_files(shape, vocabulary, values_of), tokenizer_files(shape, vocabulary))
