@@ -109,7 +109,7 @@ def main() -> None:
         "device": None if args.gpus else "cpu",
     }
     try:  # before any worker starts
-        with tare.Model(**options | {"device": "cpu"}) as model:
+        with tare.Model(options["source"], projector=options["projector"], device="cpu") as model:
             if not model.info.sees_images:
                 sys.exit(f"{args.model} cannot see; a GGUF model needs --mmproj")
     except tare.Error as error:

@@ -42,7 +42,7 @@ def make_environment(python, folder):
 
 def check_install(python, models, tare):
     """Returns the probe's report, and what `python -m tare` wrote to standard error."""
-    home, model = python.parents[1], models / "tiny-qwen3.gguf"
+    home, model = python.parents[1], models / "tiny-llama.gguf"
     bare = {"cwd": home, "PATH": "/no/programs"}
     probe = shutil.copy(Path(__file__).with_name("installed_probe.py"), home)
     report = json.loads(run(python, probe, model, **bare).stdout)
