@@ -93,7 +93,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--build", type=Path, default=BENCH.parent / "build", help="tare's")
     parser.add_argument("--peer-python", type=Path, help="one that has llama-cpp-python")
-    counts = {"threads": 2, "context": 4096, "tokens": 32, "rounds": 31, "cycles": 5}
+    counts = {"threads": 2, "context": 4096, "tokens": 32, "rounds": 21, "cycles": 5}
     for name, default in counts.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"[{default}]")
     args = parser.parse_args()
