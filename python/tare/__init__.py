@@ -1,4 +1,4 @@
-"""Run language and vision models inside a long-lived program, and get every byte back.
+"""Run language, vision and picture models inside a long-lived program, and get every byte back.
 
 with tare.Model("Qwen/Qwen3-0.6B-GGUF") as model:
     for piece in model.stream("Why is the sky blue?"):
@@ -8,6 +8,7 @@ with tare.Model("Qwen/Qwen3-0.6B-GGUF") as model:
 from ._library import left_out
 from ._library import lib as _lib
 from ._messages import Message
+from .diffuser import Diffuser, DiffuserOptions, Painting, PictureOptions, Preview
 from .errors import (
     ArgumentError,
     BusyError,
@@ -50,6 +51,8 @@ __all__ = [
     "ContextFullError",
     "Device",
     "DeviceError",
+    "Diffuser",
+    "DiffuserOptions",
     "EmptiedError",
     "Error",
     "FileError",
@@ -62,8 +65,11 @@ __all__ = [
     "ModelInfo",
     "ModelOptions",
     "OutOfMemoryError",
+    "Painting",
     "Picture",
+    "PictureOptions",
     "Plan",
+    "Preview",
     "Reply",
     "ResourceError",
     "Sampler",

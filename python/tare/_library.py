@@ -16,6 +16,7 @@ _handle = _memory = c_void_p
 _count = POINTER(c_size_t)
 _messages = (POINTER(s.Message), c_size_t, POINTER(s.ChatOptions))
 _load = (_handle, c_char_p, POINTER(s.ModelOptions))
+_picture = (_handle, POINTER(s.PictureOptions))
 
 # The result, then the arguments.
 INFALLIBLE: dict[str, tuple[Any, ...]] = {
@@ -36,6 +37,9 @@ INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "session_length": (c_int32, _handle),
     "session_capacity": (c_int32, _handle),
     "sampler_close": (None, _handle),
+    "diffuser_close": (None, _handle),
+    "diffuser_memory": (s.Memory, _handle),
+    "diffuser_cancel": (None, _handle),
 }
 
 # These take a tare_error as well.
@@ -63,6 +67,9 @@ FALLIBLE: dict[str, tuple[Any, ...]] = {
     "chat": (c_int, _handle, *_messages, POINTER(s.Result)),
     "chat_prefill": (c_int, _handle, *_messages, _memory, POINTER(s.Result)),
     "complete": (c_int, _handle, _memory, c_size_t, POINTER(s.ChatOptions), POINTER(s.Result)),
+    "diffuser_load": (_handle, _handle, c_char_p, POINTER(s.DiffuserOptions)),
+    "diffuser_plan": (c_int, *_picture, POINTER(s.Plan)),
+    "diffuser_generate": (c_int, *_picture, _memory, POINTER(s.PictureResult)),
 }
 
 

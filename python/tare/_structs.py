@@ -206,3 +206,59 @@ class Result(Growable):
         *_each(c_double, "prompt_seconds generate_seconds encode_seconds"),
         *_each(c_int32, "image_tokens encoded_tokens"),
     ]
+
+
+class DiffuserOptions(Growable):
+    _fields_ = [
+        ("size", c_size_t),
+        *_each(c_char_p, "text_encoder_path vae_path tokenizer_path device"),
+        ("device_budget_bytes", c_uint64),
+        *_each(c_bool, "stream_weights text_encoder_on_cpu vae_on_cpu"),
+        ("reserved", c_uint8 * 5),
+    ]
+
+
+class Lora(Structure):
+    _fields_ = [("path", c_char_p), ("strength", c_double)]
+
+
+class Preview(Structure):
+    _fields_ = [
+        *_each(c_int32, "step steps"),
+        ("latent", c_void_p),
+        ("latent_count", c_size_t),
+        ("image", Image),
+    ]
+
+
+PreviewFunction = CFUNCTYPE(c_bool, py_object, POINTER(Preview))
+
+
+class PictureOptions(Growable):
+    _fields_ = [
+        ("size", c_size_t),
+        *_each(c_char_p, "prompt negative_prompt"),
+        *_each(c_int32, "width height steps"),
+        ("guidance", c_float),
+        ("seed", c_uint64),
+        *_each(c_int, "noise_kind schedule"),
+        *_each(c_float, "shift strength"),
+        ("source", POINTER(Image)),
+        ("loras", POINTER(Lora)),
+        ("lora_count", c_size_t),
+        ("noise", c_void_p),
+        ("noise_count", c_size_t),
+        *_each(c_int32, "preview_shrink reserved"),
+        ("on_preview", PreviewFunction),
+        ("on_progress", ProgressFunction),
+        ("user", py_object),
+    ]
+
+
+class PictureResult(Growable):
+    _fields_ = [
+        ("size", c_size_t),
+        ("seed", c_uint64),
+        *_each(c_int32, "steps prompt_tokens"),
+        *_each(c_double, "text_seconds encode_seconds steps_seconds decode_seconds"),
+    ]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path, PurePosixPath
+from typing import TypeGuard, cast
 
 from ._convert import PathLike
 from .errors import ArgumentError, FileError
@@ -21,6 +22,11 @@ NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?", re.ASCII)
 SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.\w+$)")
 QUANT = re.compile(r"(?:^|(?<=[-._]))(?:Q|IQ|TQ|F|BF|FP|MXFP|NVFP)\d[^-.]*")
 LISTING_TIMEOUT_S = 10
+PIPELINE = "model_index.json"  # marks a diffusers repository, which has a folder for each part
+PARTS = ("transformer", "text_encoder", "vae", "tokenizer")
+FOLDER_MARKS = {"config.json", "tokenizer.json", PIPELINE}
+
+Choice = Callable[[list[str], str | None], Sequence[list[str]]]
 
 
 def _stem(path: str) -> str:
@@ -70,6 +76,24 @@ def _folder(files: Collection[str]) -> list[str]:
     else:
         weights = [path for path in weights if not path.startswith("consolidated")]
     return [*filter(COMPANIONS.fullmatch, files), *weights]
+
+
+def _has_model(files: list[str]) -> bool:
+    return "config.json" in files or any(path.lower().endswith(".gguf") for path in files)
+
+
+def _pipeline(files: list[str], parts: Sequence[str]) -> list[str]:
+    """Leaves out the variants of the weights, such as model.fp16.safetensors."""
+    folders = "|".join([*parts, "scheduler"])
+    wanted = re.compile(rf"({folders})/[^./]+\.(json|safetensors|safetensors\.index\.json)")
+    chosen = [*filter(wanted.fullmatch, files)]
+    for part in parts:
+        ending = "tokenizer.json" if part == "tokenizer" else ".safetensors"
+        own = [path for path in chosen if path.startswith(f"{part}/") and path.endswith(ending)]
+        if not own:
+            raise FileError(f"it has no {part}")
+        _shards(own[0], files)
+    return [PIPELINE, *chosen]
 
 
 def _gguf(models: list[str], quant: str | None) -> str | None:
@@ -139,33 +163,61 @@ def _fetch(repo: str, name: str) -> Path:
         raise FileError(f"cannot download {name}: {error}") from None
 
 
+def _bring(name: str, choose: Choice) -> list[Path | None]:
+    """Gives the path of each list of files that `choose(files, quant)` makes."""
+    if not (parts := NAME.fullmatch(name)):
+        raise ArgumentError(f"{name!r} is not of the form owner/name or owner/name:quant")
+    repo, quant = parts.groups()
+    found: list[Path | None] = []
+    try:
+        files, snapshot = _list(repo)
+        for names in choose(files, quant):
+            paths = [snapshot / each if snapshot else _fetch(repo, each) for each in names]
+            is_folder = len(names) > 1 and FOLDER_MARKS.intersection(names)
+            found.append(paths[0].parent if is_folder else paths[0] if paths else None)
+    except FileError as error:
+        raise FileError(f"{repo}: {error}") from None
+    return found
+
+
 def download(
     name: str, filename: str | None = None, *, projector: bool = True
 ) -> tuple[Path, Path | None]:
     """Brings "owner/name[:quant]" into the Hugging Face cache, or up to date there. Returns the
     model's path, and that of its vision projector if it has one."""
-    if not (parts := NAME.fullmatch(name)):
-        raise ArgumentError(f"{name!r} is not of the form owner/name or owner/name:quant")
-    repo, quant = parts.groups()
-    try:
-        files, snapshot = _list(repo)
+
+    def choose(files: list[str], quant: str | None) -> tuple[list[str], list[str]]:
+        if PIPELINE in files and not (quant or filename or _has_model(files)):
+            return _pipeline(files, PARTS), []
         model, sight = _choose(files, quant, filename)
-        wanted = [*model, *(sight if projector else ())]
-        paths = {each: snapshot / each if snapshot else _fetch(repo, each) for each in wanted}
-    except FileError as error:
-        raise FileError(f"{repo}: {error}") from None
-    first = paths[model[0]]
-    is_folder = len(model) > 1 and "config.json" in model
-    return first.parent if is_folder else first, paths.get(sight[0]) if sight else None
+        return model, sight if projector else []
+
+    model, sight = _bring(name, choose)
+    return cast(Path, model), sight
 
 
-def locate(source: PathLike, projector: bool) -> tuple[PathLike, Path | None]:
+def _is_name(source: PathLike) -> TypeGuard[str]:
     """A string names a repository only if it cannot be a path here, even a mistyped one."""
-    if (
+    return bool(
         isinstance(source, str)
         and NAME.fullmatch(source)
         and not source.lower().endswith((".gguf", ".safetensors"))
         and not os.path.exists(source.partition("/")[0])
-    ):
-        return download(source, projector=projector)
-    return source, None
+    )
+
+
+def locate(source: PathLike, projector: bool) -> tuple[PathLike, Path | None]:
+    return download(source, projector=projector) if _is_name(source) else (source, None)
+
+
+def locate_parts(source: PathLike, parts: Sequence[str]) -> PathLike:
+    """Of a diffusers repository, brings only those parts. Any other is the first of them."""
+
+    def choose(files: list[str], quant: str | None) -> list[list[str]]:
+        if PIPELINE in files and not quant:
+            return [_pipeline(files, parts)]
+        if parts[0] == "tokenizer" and "tokenizer.json" in files:
+            return [[*filter(COMPANIONS.fullmatch, files)]]
+        return [_choose(files, quant, None)[0]]
+
+    return cast(Path, _bring(source, choose)[0]) if _is_name(source) else source

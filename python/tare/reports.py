@@ -99,7 +99,7 @@ class Reply:
         return self.text
 
 
-def _read(kind: type[R], struct: Any, /, **known: object) -> R:
+def read(kind: type[R], struct: Any, /, **known: object) -> R:
     """Takes each field that is not `known` from the struct's field of the same name."""
     for field in dataclasses.fields(kind):  # type: ignore[arg-type]
         if field.name not in known:
@@ -128,19 +128,19 @@ def memory_of(ledgers: Iterable[_structs.Memory]) -> Memory:
 
 
 def plan_of(plan: _structs.Plan) -> Plan:
-    return _read(Plan, plan, memory=memory_of([plan.memory]))
+    return read(Plan, plan, memory=memory_of([plan.memory]))
 
 
 def info_of(info: _structs.ModelInfo) -> ModelInfo:
     start, end = (token if token >= 0 else None for token in (info.start_token, info.end_token))
     sees_images = info.feature_size > 0
-    return _read(ModelInfo, info, start_token=start, end_token=end, sees_images=sees_images)
+    return read(ModelInfo, info, start_token=start, end_token=end, sees_images=sees_images)
 
 
 def device_of(device: _structs.Device) -> Device:
-    return _read(Device, device, kind=("cpu", "discrete", "integrated", "software")[device.kind])
+    return read(Device, device, kind=("cpu", "discrete", "integrated", "software")[device.kind])
 
 
 def reply_of(result: _structs.Result, text: str) -> Reply:
     finish = ("end", "stop", "max_tokens", "context_full")[result.finish - 1]
-    return _read(Reply, result, text=text, finish=finish)
+    return read(Reply, result, text=text, finish=finish)
