@@ -16,6 +16,7 @@ typedef struct command_spec {
 } command_spec;
 
 extern const command_spec run_command;
+extern const command_spec image_command;
 extern const command_spec plan_command;
 extern const command_spec audit_command;
 extern const command_spec bench_command;

@@ -3,12 +3,13 @@
 #include "cli/devices.h"
 
 static const command_spec *const commands[] = {
-    &run_command,     &plan_command,     &audit_command,    &bench_command,   &perplexity_command,
-    &inspect_command, &tokenize_command, &template_command, &devices_command, &pull_command,
+    &run_command,      &image_command,      &plan_command,    &audit_command,
+    &bench_command,    &perplexity_command, &inspect_command, &tokenize_command,
+    &template_command, &devices_command,    &pull_command,
 };
 
 static void print_commands(output *out) {
-    output_print(out, "tare runs language models, and gives every byte back.\n\n"
+    output_print(out, "tare runs language and image models, and gives every byte back.\n\n"
                       "Usage: tare COMMAND [FLAGS]\n\n");
     for (size_t i = 0; i < TR_COUNT(commands); i++)
         output_print(out, "  %-12s%s\n", commands[i]->name, commands[i]->summary);

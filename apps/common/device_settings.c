@@ -29,6 +29,14 @@ path_names device_path_names(uint64_t paths) {
     return names;
 }
 
+const char *device_respell(tr_arena *arena, const char *name, tare_error *err) {
+    static const char other_name[] = "rocm";
+    tr_buffer ours = {.arena = arena};
+    if (!starts_with(name, other_name))
+        return name;
+    return tr_buffer_format(&ours, err, "HIP%s", name + strlen(other_name)) ? ours.data : NULL;
+}
+
 /* ---- Flags ---- */
 
 static bool parse_name(const flag_use *use, tare_error *err) {
@@ -36,7 +44,7 @@ static bool parse_name(const flag_use *use, tare_error *err) {
         return TR_FAIL(err, TARE_ERROR_ARGUMENT,
                        "expected one device, but found '%.200s'; `tare devices` lists them",
                        use->value);
-    return flag_text(use, err);
+    return (*(const char **)use->field = device_respell(use->arena, use->value, err)) != NULL;
 }
 
 static bool set_to_all(const flag_use *use, tare_error *err) {

@@ -24,6 +24,9 @@ typedef struct device_settings {
 extern const flag_spec device_placement_flags[];
 extern const flag_spec device_driver_flags[];
 
+/* Gives HIP0 for ROCm0, which is its name in llama.cpp and sd-cli, and any other name as it is. */
+const char *device_respell(tr_arena *arena, const char *name, tare_error *err);
+
 /* The name as the library takes it: NULL leaves the choice to the planner. */
 const char *device_name(const device_settings *settings);
 

@@ -156,6 +156,25 @@ bool flag_bytes(const flag_use *use, tare_error *err) {
     return true;
 }
 
+bool flag_ignore(const flag_use *use, tare_error *err) {
+    (void)use, (void)err;
+    return true;
+}
+
+bool flag_refuse(const flag_use *use, tare_error *err) {
+    return TR_FAIL(err, TARE_ERROR_ARGUMENT, "not supported: %s", use->flag->help);
+}
+
+bool flag_refuse_unless_off(const flag_use *use, tare_error *err) {
+    tr_text given = tr_text_of(use->value), off = tr_text_of(use->flag->value);
+    double a, b;
+    if (tr_text_equal(given, off) ||
+        (tr_parse_double(given, &a) && tr_parse_double(off, &b) && a == b))
+        return true;
+    return TR_FAIL(err, TARE_ERROR_ARGUMENT, "only %s is supported: %s", use->flag->value,
+                   use->flag->help);
+}
+
 /* ---- Parsing ---- */
 
 bool flag_spells(tr_text typed, tr_text name) {

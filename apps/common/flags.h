@@ -66,6 +66,12 @@ flag_parser flag_real;    /* float */
 flag_parser flag_double;  /* double */
 flag_parser flag_bytes;   /* uint64_t, from "512M" or "1.5GiB" */
 
+/* For the flags of other programs. A refusal gives the flag's help text as its reason. */
+flag_parser flag_ignore, flag_refuse;
+flag_parser flag_refuse_unless_off; /* lets the table's value through, which means off */
+
+#define FLAG_ANY "[]" /* the value of a flag that is refused, whether or not one follows */
+
 /* Takes the text up to the next separator off the front of `rest`, which ends with NULL data. */
 tr_text flag_take_item(tr_text *rest, char separator);
 

@@ -14,6 +14,9 @@ atomic_bool *os_interrupted(void);
 /* Has Ctrl-C cancel this session too. Pass NULL before closing it. */
 void os_cancel_on_interrupt(tare_session *session);
 
+/* Likewise. */
+void os_cancel_diffuser_on_interrupt(tare_diffuser *diffuser);
+
 /* While set, Ctrl-C ends the program on the spot: for work that cannot be cancelled. */
 void os_exit_on_interrupt(bool exits);
 
@@ -30,7 +33,7 @@ void os_remove(const char *path);
 /* Renames, unless `to` exists: errno is then EEXIST. */
 bool os_rename_to_new(const char *from, const char *to);
 
-/* Whether the name is taken, even by a link that leads nowhere. */
+/* Whether the name is taken, even by a link that leads nowhere. If not, errno says why. */
 bool os_exists(const char *path);
 bool os_is_regular_file(const char *path);
 

@@ -16,6 +16,7 @@
 
 static atomic_bool interrupted, exits_on_interrupt;
 static tare_session *_Atomic session_to_cancel;
+static tare_diffuser *_Atomic diffuser_to_cancel;
 
 static void on_interrupt(int number) {
     if (exits_on_interrupt)
@@ -25,6 +26,7 @@ static void on_interrupt(int number) {
     tare_session *session = session_to_cancel;
     if (session)
         tare_session_cancel(session);
+    tare_diffuser_cancel(diffuser_to_cancel);
     errno = saved;
 }
 
@@ -56,6 +58,10 @@ atomic_bool *os_interrupted(void) {
 
 void os_cancel_on_interrupt(tare_session *session) {
     session_to_cancel = session;
+}
+
+void os_cancel_diffuser_on_interrupt(tare_diffuser *diffuser) {
+    diffuser_to_cancel = diffuser;
 }
 
 void os_exit_on_interrupt(bool exits) {

@@ -132,7 +132,7 @@ bool progress_update(void *user, uint64_t done, uint64_t total) {
     return !*os_interrupted();
 }
 
-void progress_count(progress_line *line, size_t done, size_t total) {
+void progress_bar(progress_line *line, double share, const char *detail) {
     output *out = line->out;
     uint64_t now = tr_clock_ns(), elapsed_ns = now - line->start_ns;
     bool is_due = now >= line->next_ns;
@@ -140,14 +140,20 @@ void progress_count(progress_line *line, size_t done, size_t total) {
                          : !is_due || elapsed_ns < PROGRESS_LOG_INTERVAL_NS)
         return;
     progress_end(line);
-    output_print(out, "%s [%-*.*s] %zu/%zu", line->job, (int)BAR_COLUMNS,
-                 (int)(BAR_COLUMNS * done / TR_MAX(total, 1)), BAR, done, total);
-    if (done) {
-        double left = (double)elapsed_ns * 1e-9 * (double)(total - done) / (double)done;
+    output_print(out, "%s [%-*.*s] %s", line->job, (int)BAR_COLUMNS, (int)(BAR_COLUMNS * share),
+                 BAR, detail);
+    if (share > 0) {
+        double left = (double)elapsed_ns * 1e-9 * (1 - share) / share;
         unsigned left_s = (unsigned)TR_MIN(left, 1e9);
         output_print(out, ", %u:%02u:%02u left", left_s / 3600, left_s / 60 % 60, left_s % 60);
     }
     output_print(out, "%s", out->is_terminal ? "" : "\n");
     line->shown = out->is_terminal;
     line->next_ns = now + (out->is_terminal ? PROGRESS_INTERVAL_NS : PROGRESS_LOG_INTERVAL_NS);
+}
+
+void progress_count(progress_line *line, size_t done, size_t total) {
+    char count[48];
+    snprintf(count, sizeof count, "%zu/%zu", done, total);
+    progress_bar(line, (double)done / (double)TR_MAX(total, 1), count);
 }

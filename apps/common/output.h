@@ -60,8 +60,9 @@ void progress_end(progress_line *line);
 /* A tare_progress_fn, whose `user` is a progress_line. Returns false after Ctrl-C. */
 bool progress_update(void *line, uint64_t done, uint64_t total);
 
-/* Shows a bar with a count and the time left, for a job that may take hours. Off a terminal it
+/* Shows a bar with a detail and the time left, for a job that may take hours. Off a terminal it
  * writes a line now and then. */
+void progress_bar(progress_line *line, double share, const char *detail);
 void progress_count(progress_line *line, size_t done, size_t total);
 
 #endif

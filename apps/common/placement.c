@@ -32,10 +32,10 @@ static void add(placement_text *line, const char *format, ...) {
 
 static void add_gpu_share(placement_text *line, const placement *p) {
     const tare_plan *plan = &p->plan;
-    add(line, "%s (%s): %d of %d layers", plan->device, p->device.description, plan->gpu_layers,
-        plan->layers);
-    if (plan->encoder_on_gpu)
-        add(line, " and the vision encoder");
+    add(line, "%s (%s)", plan->device, p->device.description);
+    if (plan->layers) /* a diffuser has none */
+        add(line, ": %d of %d layers%s", plan->gpu_layers, plan->layers,
+            plan->encoder_on_gpu ? " and the vision encoder" : "");
     if (plan->cpu_expert_layers)
         add(line, ", the experts of the first %d on the CPU", plan->cpu_expert_layers);
     if (plan->imports_weights)

@@ -15,6 +15,12 @@ bool picture_read(tr_arena *arena, const char *path, const atomic_bool *cancelle
 /* Whether a file name ends like a picture's, even one in a format that picture_read refuses. */
 bool picture_has_extension(const char *name);
 
+struct output;
+
+/* Encodes packed rows. `parameters` is UTF-8 for the text chunk of that name, or NULL. */
+bool encode_png(tr_arena *scratch, const tare_image *image, const char *parameters,
+                const atomic_bool *cancelled, struct output *out, tare_error *err);
+
 typedef struct video_sampling {
     double frames_per_second; /* 0: 2 */
     int32_t max_frames;       /* 0: 768 */
