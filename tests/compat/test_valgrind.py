@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -11,15 +10,14 @@ pytestmark = pytest.mark.skipif(not shutil.which("valgrind"), reason="valgrind i
 FULL = pytest.mark.full
 VALGRIND = ["valgrind", "--fair-sched=try", "--error-exitcode=99"]
 # The emulator's stacks lie close together, and a switch between them is not a large frame.
-FOR_EMULATOR = ["--max-stackframe=200000", "--leak-check=full"]
-FOR_EMULATOR += [f"--suppressions={Path(__file__).with_name('emulator.supp')}"]
+FOR_EMULATOR = ["--max-stackframe=200000"]
 IN_ORDER = "init model context answer free-context free-model end"
 BACKWARDS = "init threads=3 model context end free-model answer free-context"
 IMPLICIT = "model free-model"
 
 
-def bytes_in_use(result, label="in use at exit"):
-    return int(re.search(rf"{label}: ([\d,]+) bytes", result.stderr)[1].replace(",", ""))
+def bytes_in_use(result):
+    return int(re.search(r"in use at exit: ([\d,]+) bytes", result.stderr)[1].replace(",", ""))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +61,7 @@ def test_nothing_is_in_use_after_listing_cuda(on_cuda):
 def test_nothing_is_in_use_after_a_model_on_cuda(on_cuda, words, shared):
     result = on_cuda(words, shared)
     assert "layers on CUDA0" in result.stderr
-    assert bytes_in_use(result) == 0 or bytes_in_use(result) == bytes_in_use(result, "suppressed")
+    assert bytes_in_use(result) == 0
 
 
 @FULL

@@ -134,6 +134,12 @@ void emulator_add(emulated_kernel *kernel) {
     kernels = kernel;
 }
 
+/* So that valgrind can hold a host to nothing at all in use. */
+__attribute__((destructor)) static void forget_written_chunks(void) {
+    for (emulated_kernel *kernel = kernels; kernel; kernel = kernel->next)
+        free(kernel->written_chunks);
+}
+
 emulated_kernel *emulator_find(const char *name) {
     emulated_kernel *kernel = kernels;
     while (kernel && strcmp(kernel->name, name) != 0)
