@@ -17,7 +17,7 @@ target_link_libraries(tare PRIVATE
 
 add_dependencies(tare tare-worker)
 
-foreach(example chat caption)
+foreach(example chat caption picture)
     add_executable(example_${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
     target_link_libraries(example_${example} PRIVATE tare_static)
     set_target_properties(example_${example} PROPERTIES

@@ -5,10 +5,7 @@
 #include "cli/commands.h"
 #include "cli/survey.h"
 
-#define MAX_CYCLES 100000
 #define PATTERN_SIDE 512 /* of the picture that stands in when none is given */
-
-#define MAX_WORKERS 2 /* the CPU's, and a GPU's */
 
 typedef struct audit_settings {
     model_settings model;
@@ -117,31 +114,8 @@ static bool close_on_device(conversation *c, const loaded_model *loaded, cycle_f
     return true;
 }
 
-static bool find_workers(const loaded_model *loaded, int64_t ids[MAX_WORKERS], tare_error *err) {
-    tare_device cpu = TARE_DEVICE_INIT;
-    bool ok = tare_runtime_device(loaded->runtime, 0, &cpu, err) == TARE_OK;
-    ids[0] = cpu.worker_process_id;
-    ids[1] = placement_has_gpu(&loaded->placement) ? loaded->placement.device.worker_process_id : 0;
-    return ok;
-}
-
-/* Counts those that are still there. Their shared pages are mostly the same file's. */
-static tr_process_usage usage_with_workers(const int64_t ids[MAX_WORKERS], size_t *count) {
-    tr_process_usage all = tr_process_usage_now();
-    for (size_t i = 0; i < MAX_WORKERS; i++) {
-        tr_process_usage worker = ids[i] ? tr_process_usage_of(ids[i]) : (tr_process_usage){0};
-        all.private_bytes += worker.private_bytes;
-        all.shared_bytes = TR_MAX(all.shared_bytes, worker.shared_bytes);
-        all.threads += worker.threads;
-        all.descriptors += worker.descriptors;
-        all.mappings += worker.mappings;
-        *count += worker.threads > 0;
-    }
-    return all;
-}
-
-static bool run_cycle(app_context *app, const audit_settings *s, cycle_figures *cycle,
-                      tare_error *err) {
+static bool run_cycle(app_context *app, void *settings, cycle_figures *cycle, tare_error *err) {
+    const audit_settings *s = settings;
     loaded_model loaded;
     int64_t workers[MAX_WORKERS] = {0};
     conversation c = conversation_for(app, s);
@@ -150,7 +124,8 @@ static bool run_cycle(app_context *app, const audit_settings *s, cycle_figures *
         c.raw = !loaded.info->chat_template;
         c.context_tokens = loaded.info->context_tokens; /* the plan's */
         ok = conversation_start(&c, loaded.model, &s->attachments, err) &&
-             conversation_ask(&c, s->prompt, err) && find_workers(&loaded, workers, err);
+             conversation_ask(&c, s->prompt, err) &&
+             audit_find_workers(loaded.runtime, &loaded.placement, workers, err);
         for (size_t i = 0; i < c.attached; i++)
             cycle->picture_bytes += c.attachments[i].pixels.held_bytes;
         cycle->encoded_tokens = c.result.encoded_tokens;
@@ -160,75 +135,34 @@ static bool run_cycle(app_context *app, const audit_settings *s, cycle_figures *
         cycle->ledger_device_bytes = ledger.total.device_bytes;
         cycle->plan_device_bytes = loaded.placement.plan.memory.total.device_bytes;
         cycle->plan_bytes = loaded.placement.plan.memory.peak_private_bytes;
-        cycle->loaded = usage_with_workers(workers, &cycle->workers);
+        cycle->loaded = audit_usage(workers, &cycle->workers);
         cycle->peak_bytes = TR_MAX(c.peak_private_bytes, cycle->loaded.private_bytes);
     }
-    cycle->driver_loaded_bytes = cycle->driver_closed_bytes = DRIVER_DOES_NOT_SAY;
     if (ok && placement_has_gpu(&loaded.placement))
         ok = close_on_device(&c, &loaded, cycle, err);
     conversation_clear(&c);
     model_close(&loaded);
-    cycle->closed = usage_with_workers(workers, &cycle->workers_after_close);
+    cycle->closed = audit_usage(workers, &cycle->workers_after_close);
     return ok;
 }
 
-/* Planning may try a driver, and find no use for it. The cycles then stay off it, and what
- * it kept is not held against them. */
-static void settle_on_cpu(app_context *app, audit *a, model_settings *model) {
-    placement_tell(&a->planned, app);
-    model->is_placement_told = true;
-    model->device.name = DEVICE_CPU;
-    tr_process_usage now = tr_process_usage_now();
-    a->before.private_bytes = now.private_bytes;
-    a->before.shared_bytes = now.shared_bytes;
-    a->before.mappings = now.mappings;
-    if (a->driver_may_stay)
-        a->before = now;
-}
-
-static bool make_plan(app_context *app, audit *a, model_settings *model, tare_error *err) {
+static bool make_plan(void *settings, placement *planned, tare_error *err) {
+    const model_settings *model = &((audit_settings *)settings)->model;
     tare_runtime *runtime = model_open_runtime(model, err);
-    bool ok = runtime && model_plan(runtime, model, &a->planned, err);
+    bool ok = runtime && model_plan(runtime, model, planned, err);
     tare_runtime_close(runtime);
-    a->driver_may_stay = device_may_start_for_good(&model->device);
-    if (ok && !placement_has_gpu(&a->planned) && !device_is_cpu(&model->device))
-        settle_on_cpu(app, a, model);
     return ok;
 }
 
 static bool run(app_context *app, void *settings, tare_error *err) {
     audit_settings *s = settings;
-    audit a = {.count = (size_t)s->cycles, .findings = {.arena = &app->arena}};
-    a.cycles = TR_NEW(&app->arena, cycle_figures, a.count, err);
-    if (!a.cycles || (s->folder && !attach_largest(app, s, err)))
+    if (s->folder && !attach_largest(app, s, err))
         return false;
     s->model.hub_projector = s->attachments.count ? HUB_PROJECTOR_NEEDED : HUB_PROJECTOR_WANTED;
-    if (!attachments_probe(&s->attachments, &app->arena, err) ||
-        !model_locate(app, &s->model, err) || !prepare_images(app, s, err))
-        return false;
-    memset(a.cycles, 0,
-           a.count * sizeof *a.cycles); /* touched now, or they would look like growth */
-    a.before = tr_process_usage_now();
-    if (!a.before.private_bytes)
-        return TR_FAIL(err, TARE_ERROR_UNSUPPORTED,
-                       "this system does not report a process's memory");
-    if (!make_plan(app, &a, &s->model, err))
-        return false;
-
-    if (!s->json)
-        audit_print_heading(&app->out, &a);
-    for (size_t i = 0; i < a.count; i++) {
-        if (!output_flush(&app->out, err) || !run_cycle(app, s, &a.cycles[i], err))
-            return false;
-        if (!s->json)
-            audit_print_cycle(&app->out, &a, i);
-    }
-    if (!audit_judge(&a, err) || (s->json && !audit_print_json(app, &a, err)))
-        return false;
-    if (!s->json)
-        audit_print_ending(&app->out, &a);
-    return !a.findings.size ||
-           TR_FAIL(err, TARE_ERROR_MEMORY, "the audit failed: %s", a.findings.data);
+    audit_subject subject = {make_plan, run_cycle, s, &s->model};
+    return attachments_probe(&s->attachments, &app->arena, err) &&
+           model_locate(app, &s->model, err) && prepare_images(app, s, err) &&
+           audit_run(app, &subject, (size_t)s->cycles, s->json, err);
 }
 
 static const flag_group groups[] = {{"Model", model_source_flags, AT(model)},
@@ -251,4 +185,5 @@ const command_spec audit_command = {
     .groups = groups,
     .settings_size = sizeof defaults,
     .defaults = &defaults,
-    .run = run};
+    .run = run,
+    .for_diffuser = &audit_diffuser_command};

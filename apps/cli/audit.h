@@ -1,17 +1,20 @@
-/* The parts of `tare audit`: audit.c runs the cycles, audit_verdict.c judges their figures, and
- * audit_report.c prints them. */
+/* The parts of `tare audit`: audit.c and audit_diffuser.c say what a cycle does, audit_cycles.c
+ * runs them, audit_verdict.c judges their figures, and audit_report.c prints them. */
 #ifndef TARE_APPS_CLI_AUDIT_H
 #define TARE_APPS_CLI_AUDIT_H
 
 #include "base/system.h"
-#include "common/placement.h"
+#include "common/model_settings.h"
+
+#define MAX_CYCLES 100000
+#define MAX_WORKERS 2 /* the CPU's, and a GPU's */
 
 typedef struct cycle_figures {
     tr_process_usage loaded, closed; /* this process's and its workers' */
     size_t workers, workers_after_close;
     uint64_t ledger_bytes, ledger_peak_bytes; /* private, while loaded */
     uint64_t plan_bytes;                      /* the peak of private memory */
-    uint64_t peak_bytes;    /* private, by the system, sampled while the prompt was read */
+    uint64_t peak_bytes;    /* private, by the system, sampled at each report of progress */
     uint64_t picture_bytes; /* that this program held */
     int32_t encoded_tokens;
 
@@ -28,6 +31,24 @@ typedef struct audit {
     size_t count;
     tr_buffer findings; /* apart by "; " */
 } audit;
+
+typedef struct audit_subject {
+    bool (*plan)(void *user, placement *planned, tare_error *err);
+    bool (*cycle)(app_context *app, void *user, cycle_figures *figures, tare_error *err);
+    void *user;
+    model_settings *model; /* which both follow */
+} audit_subject;
+
+/* Runs the cycles, prints their figures, and fails on a finding. */
+bool audit_run(app_context *app, const audit_subject *subject, size_t count, bool as_json,
+               tare_error *err);
+
+/* Gives the processes' ids, or zeros. */
+bool audit_find_workers(tare_runtime *runtime, const placement *where, int64_t ids[MAX_WORKERS],
+                        tare_error *err);
+
+/* Of this process and of those workers that are still there, which it adds to `count`. */
+tr_process_usage audit_usage(const int64_t ids[MAX_WORKERS], size_t *count);
 
 /* How many cycles come before growth counts. */
 size_t audit_settling_cycles(const audit *a);

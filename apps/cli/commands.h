@@ -13,12 +13,13 @@ typedef struct command_spec {
     size_t settings_size;
     const void *defaults; /* NULL: the settings start zeroed */
     bool (*run)(app_context *app, void *settings, tare_error *err);
+    const struct command_spec *for_diffuser; /* takes its place where the flags name one */
 } command_spec;
 
 extern const command_spec run_command;
 extern const command_spec image_command;
 extern const command_spec plan_command;
-extern const command_spec audit_command;
+extern const command_spec audit_command, audit_diffuser_command;
 extern const command_spec bench_command;
 extern const command_spec perplexity_command;
 extern const command_spec inspect_command;

@@ -7,8 +7,6 @@
 #include "cli/image_files.h"
 #include "cli/image_job.h"
 
-#define AT(field) offsetof(image_settings, field)
-
 typedef struct batch {
     app_context *app;
     image_job job;
@@ -180,7 +178,7 @@ static bool run(app_context *app, void *settings, tare_error *err) {
         return TR_FAIL(err, TARE_ERROR_ARGUMENT, "no prompt: give -p TEXT or --prompt-file FILE");
     if (s->seed > INT64_MAX - (s->count - 1))
         return TR_FAIL(err, TARE_ERROR_ARGUMENT, "-s/--seed: the last of -b would pass 2^63");
-    bool ok = find_paths(&b, s, err) && image_open(&b.job, err);
+    bool ok = find_paths(&b, s, err) && image_open(&b.job, err) && image_check_fit(&b.job, err);
     if (ok) {
         warn_of_guidance(app, &b.job);
         placement_tell(&b.job.where, app);
@@ -192,14 +190,7 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     return (!s->json || !b.done || print_json(&b, err)) && ok;
 }
 
-static const flag_group groups[] = {{"Model", image_file_flags, 0},
-                                    {"Picture", image_picture_flags, 0},
-                                    {"Output", image_output_flags, 0},
-                                    {"Running", image_running_flags, 0},
-                                    {"GPU", device_placement_flags, AT(model.device)},
-                                    {"Its driver", device_driver_flags, AT(model.device)},
-                                    {NULL, sd_flags, 0},
-                                    {0}};
+static const flag_group groups[] = {IMAGE_FLAG_GROUPS, {0}};
 
 const command_spec image_command = {
     .name = "image",

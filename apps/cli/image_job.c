@@ -61,7 +61,7 @@ static tare_picture_options options_from(const image_settings *s) {
     static const int32_t shrinks[] = {[PREVIEW_PROJ] = 8, [PREVIEW_TAE] = 4, [PREVIEW_VAE] = 1};
     tare_picture_options o = TARE_PICTURE_OPTIONS_INIT;
     o.negative_prompt = s->negative_prompt;
-    o.steps = s->steps;
+    o.steps = s->steps ? s->steps : IMAGE_DEFAULT_STEPS;
     o.guidance = s->guidance == IMAGE_NOT_GIVEN ? IMAGE_DEFAULT_GUIDANCE : s->guidance;
     o.seed = s->seed < 0 ? (uint32_t)tr_random_seed() : (uint64_t)s->seed;
     o.noise_kind = (tare_noise)s->noise;
@@ -163,6 +163,16 @@ void image_close(image_job *job) {
     tare_runtime_close(job->runtime);
     job->runtime = NULL;
     job->diffuser = NULL;
+}
+
+bool image_check_fit(const image_job *job, tare_error *err) {
+    const tare_plan *plan = &job->where.plan;
+    uint64_t device_bytes = plan->is_unified ? plan->memory.total.device_bytes : 0;
+    return plan->fits ||
+           TR_FAIL(err, TARE_ERROR_MEMORY,
+                   "the picture needs %s of private%s memory, but %s is available; lower -W and -H",
+                   size_text(plan->memory.peak_private_bytes + device_bytes).text,
+                   device_bytes ? " and device" : "", size_text(plan->available_bytes).text);
 }
 
 bool image_generate(image_job *job, uint8_t *pixels, tare_picture_result *result, tare_error *err) {

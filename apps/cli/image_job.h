@@ -24,6 +24,9 @@ bool image_prepare(image_job *job, app_context *app, image_settings *settings, t
 bool image_open(image_job *job, tare_error *err);
 void image_close(image_job *job);
 
+/* Fails if the plan does not fit. */
+bool image_check_fit(const image_job *job, tare_error *err);
+
 static inline size_t image_pixel_bytes(const image_job *job) {
     return 3 * (size_t)job->options.width * (size_t)job->options.height;
 }

@@ -10,7 +10,6 @@
 #define MAX_PICTURES 10000
 
 const image_settings image_defaults = {.lora_folder = ".",
-                                       .steps = 20,
                                        .guidance = IMAGE_NOT_GIVEN,
                                        .strength = 0.75f,
                                        .seed = 42,

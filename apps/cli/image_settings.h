@@ -6,6 +6,7 @@
 #include "common/model_settings.h"
 
 #define IMAGE_DEFAULT_SIDE 512
+#define IMAGE_DEFAULT_STEPS 20
 #define IMAGE_DEFAULT_GUIDANCE 7
 #define IMAGE_NOT_GIVEN (-1)
 
@@ -19,8 +20,8 @@ typedef struct image_settings {
 
     const char *prompt, *prompt_path, *negative_prompt, *negative_prompt_path, *source_path;
     int32_t width, height; /* 0: the source's, or the default */
-    int32_t steps;
-    float guidance; /* or IMAGE_NOT_GIVEN */
+    int32_t steps;         /* 0: the default */
+    float guidance;        /* or IMAGE_NOT_GIVEN */
     float shift, strength;
     int64_t seed;        /* below zero: random */
     int noise, schedule; /* a tare_noise and a tare_schedule */
@@ -44,6 +45,15 @@ extern const flag_spec image_running_flags[];
 /* The flags of sd-cli that tare has no use for: ignored where they cannot change a picture, and
  * refused by name where they would. */
 extern const flag_spec sd_flags[];
+
+/* The groups of a command whose settings are an image_settings. */
+#define IMAGE_FLAG_GROUPS                                                                          \
+    {"Model", image_file_flags, 0}, {"Picture", image_picture_flags, 0},                           \
+        {"Output", image_output_flags, 0}, {"Running", image_running_flags, 0},                    \
+        {"GPU", device_placement_flags, offsetof(image_settings, model.device)},                   \
+        {"Its driver", device_driver_flags, offsetof(image_settings, model.device)}, {             \
+        NULL, sd_flags, 0                                                                          \
+    }
 
 /* Whether a command's arguments name a diffuser. This is asked before they are parsed, because -n
  * and -b mean other things for text. */

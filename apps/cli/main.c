@@ -1,6 +1,7 @@
 /* tare: finds the subcommand, parses its flags and runs it. */
 #include "cli/commands.h"
 #include "cli/devices.h"
+#include "cli/image_settings.h"
 
 static const command_spec *const commands[] = {
     &run_command,      &image_command,      &plan_command,    &audit_command,
@@ -21,6 +22,9 @@ static void print_commands(output *out) {
 static bool print_help(const command_spec *command, output *out) {
     output_print(out, "%s\n\nUsage: tare %s %s\n", command->summary, command->name, command->usage);
     flags_print_help(command->groups, out);
+    if (command->for_diffuser)
+        output_print(out, "\nFor pictures: tare %s %s\n", command->name,
+                     command->for_diffuser->usage);
     return true;
 }
 
@@ -48,6 +52,8 @@ static const device_settings *device_settings_of(const command_spec *command,
 
 static bool start_command(app_context *app, const command_spec *command, char **arguments,
                           tare_error *err) {
+    if (command->for_diffuser && image_is_meant(&app->arena, arguments))
+        command = command->for_diffuser;
     void *settings = tr_alloc(&app->arena, 1, command->settings_size, err);
     if (!settings)
         return false;

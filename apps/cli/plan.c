@@ -2,6 +2,7 @@
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/each.h"
+#include "cli/image_job.h"
 #include "cli/survey.h"
 #include "common/json_writer.h"
 
@@ -20,6 +21,7 @@ typedef struct whole_plan {
     uint64_t driver_private_bytes; /* what opening the driver and the device left in this process */
     int32_t sessions;
     forecast input;
+    const tare_picture_options *picture; /* NULL unless it is a diffuser's */
 } whole_plan;
 
 static short_text cell(uint64_t bytes) {
@@ -56,26 +58,41 @@ static void print_device_memory(output *out, const whole_plan *plan) {
     output_print(out, " It takes more as it compiles kernels.\n");
 }
 
-static void print_table(output *out, const char *path, const whole_plan *plan) {
+static void print_job(output *out, const whole_plan *plan) {
     const tare_plan *library = &plan->where.plan;
-    output_print(out, "%s\n%d session%s of %d tokens, up to %d tokens in a step\n", path,
-                 plan->sessions, plan->sessions == 1 ? "" : "s", library->context_tokens,
-                 library->batch_rows);
+    if (plan->picture)
+        output_print(out, "a picture of %d by %d pixels, at the stage that needs most\n",
+                     plan->picture->width, plan->picture->height);
+    else
+        output_print(out, "%d session%s of %d tokens, up to %d tokens in a step\n", plan->sessions,
+                     plan->sessions == 1 ? "" : "s", library->context_tokens, library->batch_rows);
     output_print(out, "on %s\n", placement_describe(&plan->where).text);
     if (plan->input.image_tokens)
         output_print(out, "a prompt of %zu tokens, %zu of them for images\n",
                      plan->input.prompt_tokens, plan->input.image_tokens);
-    output_print(out, "\n%-14s%12s%12s%12s\n", "", "private", "shared", "device");
-    for (int i = 0; i < TARE_PURPOSE_COUNT; i++)
-        print_row(out, tare_purpose_name((tare_purpose)i), library->memory.by_purpose[i]);
-    print_row(out, "this program", plan->program);
-    print_row(out, "total", plan->total);
-    output_print(out, "\nEach further session takes up to %s",
+}
+
+static void print_session_cost(output *out, const tare_plan *library) {
+    output_print(out, "Each further session takes up to %s",
                  size_text(library->session_bytes).text);
     if (library->session_device_bytes)
         output_print(out, ", and %s on %s", size_text(library->session_device_bytes).text,
                      library->device);
     output_print(out, ".\n");
+}
+
+static void print_table(output *out, const char *path, const whole_plan *plan) {
+    const tare_plan *library = &plan->where.plan;
+    output_print(out, "%s\n", path);
+    print_job(out, plan);
+    output_print(out, "\n%-14s%12s%12s%12s\n", "", "private", "shared", "device");
+    for (int i = 0; i < TARE_PURPOSE_COUNT; i++)
+        print_row(out, tare_purpose_name((tare_purpose)i), library->memory.by_purpose[i]);
+    print_row(out, "this program", plan->program);
+    print_row(out, "total", plan->total);
+    output_print(out, "\n");
+    if (!plan->picture)
+        print_session_cost(out, library);
     if (placement_has_gpu(&plan->where))
         print_device_memory(out, plan);
     output_print(out, "%s: private memory peaks at %s",
@@ -96,7 +113,8 @@ static void put_bytes(json_writer *json, const char *key, tare_bytes bytes) {
 
 static void put_device_memory(json_writer *json, const whole_plan *plan) {
     const tare_plan *library = &plan->where.plan;
-    json_put(json, "session_device_bytes", json_size(library->session_device_bytes));
+    if (!plan->picture)
+        json_put(json, "session_device_bytes", json_size(library->session_device_bytes));
     json_put(json, "available_device_bytes", json_size(library->available_device_bytes));
     json_put(json, "margin_bytes", json_size(library->margin_bytes));
     json_put(json, "is_unified", json_bool(library->is_unified));
@@ -106,19 +124,30 @@ static void put_device_memory(json_writer *json, const whole_plan *plan) {
     json_close(json, '}');
 }
 
+static void put_job(json_writer *json, const whole_plan *plan) {
+    const tare_plan *library = &plan->where.plan;
+    if (plan->picture) {
+        json_put(json, "width", json_integer(plan->picture->width));
+        json_put(json, "height", json_integer(plan->picture->height));
+        return;
+    }
+    json_put(json, "context_tokens", json_integer(library->context_tokens));
+    json_put(json, "batch_rows", json_integer(library->batch_rows));
+    json_put(json, "sessions", json_integer(plan->sessions));
+    if (plan->input.prompt_tokens) {
+        json_put(json, "prompt_tokens", json_size(plan->input.prompt_tokens));
+        json_put(json, "image_tokens", json_size(plan->input.image_tokens));
+    }
+    json_put(json, "session_bytes", json_size(library->session_bytes));
+}
+
 static bool print_json(app_context *app, const char *path, const whole_plan *plan,
                        tare_error *err) {
     const tare_plan *library = &plan->where.plan;
     json_writer json = json_start(&app->arena, err);
     json_open(&json, NULL, '{');
     json_put(&json, "model", json_string(path));
-    json_put(&json, "context_tokens", json_integer(library->context_tokens));
-    json_put(&json, "batch_rows", json_integer(library->batch_rows));
-    json_put(&json, "sessions", json_integer(plan->sessions));
-    if (plan->input.prompt_tokens) {
-        json_put(&json, "prompt_tokens", json_size(plan->input.prompt_tokens));
-        json_put(&json, "image_tokens", json_size(plan->input.image_tokens));
-    }
+    put_job(&json, plan);
     json_open(&json, "by_purpose", '{');
     for (int i = 0; i < TARE_PURPOSE_COUNT; i++)
         put_bytes(&json, tare_purpose_name((tare_purpose)i), library->memory.by_purpose[i]);
@@ -126,7 +155,6 @@ static bool print_json(app_context *app, const char *path, const whole_plan *pla
     json_close(&json, '}');
     put_bytes(&json, "total", plan->total);
     json_put(&json, "peak_private_bytes", json_size(plan->peak_private_bytes));
-    json_put(&json, "session_bytes", json_size(library->session_bytes));
     json_put(&json, "available_bytes", json_size(library->available_bytes));
     placement_put(&plan->where, &json);
     if (placement_has_gpu(&plan->where))
@@ -135,6 +163,56 @@ static bool print_json(app_context *app, const char *path, const whole_plan *pla
     json_close(&json, '}');
     return json_print(&json, &app->out);
 }
+
+static bool print_plan(app_context *app, const char *path, const whole_plan *plan, bool as_json,
+                       tare_error *err) {
+    if (as_json)
+        return print_json(app, path, plan, err);
+    print_table(&app->out, path, plan);
+    return true;
+}
+
+static void count_program(whole_plan *plan, uint64_t bytes) {
+    const tare_memory *memory = &plan->where.plan.memory;
+    plan->program.private_bytes = bytes + APP_ALLOWANCE_BYTES;
+    plan->total = memory->total;
+    plan->total.private_bytes += plan->program.private_bytes;
+    plan->peak_private_bytes = memory->peak_private_bytes + plan->program.private_bytes;
+}
+
+/* ---- A diffuser ---- */
+
+#define PNG_ENCODER_BYTES (512 * TR_KIB) /* zlib's tables, and a few of the longest rows */
+
+static bool run_for_diffuser(app_context *app, void *settings, tare_error *err) {
+    image_settings *s = settings;
+    image_job job;
+    if (!image_prepare(&job, app, s, err))
+        return false;
+    uint64_t before = tr_process_usage_now().private_bytes;
+    bool ok = image_open(&job, err);
+    whole_plan plan = {job.where, .budget_bytes = s->model.device.budget_bytes,
+                       .picture = &job.options};
+    plan.driver_private_bytes =
+        tr_less(tr_process_usage_now().private_bytes,
+                before + tare_runtime_memory(job.runtime).total.private_bytes);
+    image_close(&job);
+    count_program(&plan, before + image_pixel_bytes(&job) + PNG_ENCODER_BYTES);
+    return ok && print_plan(app, job.path, &plan, s->json, err) && image_check_fit(&job, err);
+}
+
+static const flag_group diffuser_groups[] = {IMAGE_FLAG_GROUPS, {0}};
+
+static const command_spec for_diffuser = {
+    .name = "plan",
+    .summary = "State the memory that a picture will take, and whether it fits",
+    .usage = "--diffusion-model FILE --llm FILE --vae FILE [flags of `tare image`]",
+    .groups = diffuser_groups,
+    .settings_size = sizeof image_defaults,
+    .defaults = &image_defaults,
+    .run = run_for_diffuser};
+
+/* ---- A language model ---- */
 
 /* Settles the model's settings as `tare run` would for the same input. */
 static bool survey_input(conversation *c, run_settings *s, forecast *ahead, tare_error *err) {
@@ -154,15 +232,8 @@ static bool make_plan(const model_settings *model, whole_plan *plan, tare_error 
     bool ok = runtime && model_plan(runtime, model, &plan->where, err);
     plan->driver_private_bytes = TR_MAX(tr_process_usage_now().private_bytes, before) - before;
     tare_runtime_close(runtime);
-    if (!ok)
-        return false;
-    const tare_memory *memory = &plan->where.plan.memory;
-    plan->program.private_bytes =
-        before + APP_ALLOWANCE_BYTES + forecast_picture_bytes(&plan->input, memory);
-    plan->total = memory->total;
-    plan->total.private_bytes += plan->program.private_bytes;
-    plan->peak_private_bytes = memory->peak_private_bytes + plan->program.private_bytes;
-    return true;
+    count_program(plan, before + forecast_picture_bytes(&plan->input, &plan->where.plan.memory));
+    return ok;
 }
 
 static bool refuse_plan(const tare_plan *library, const model_settings *model, tare_error *err) {
@@ -197,13 +268,9 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     whole_plan plan = {.budget_bytes = s->model.device.budget_bytes,
                        .sessions = TR_MAX(s->model.sessions, 1),
                        .input = ahead};
-    if (!make_plan(&s->model, &plan, err))
-        return false;
-    if (!s->json)
-        print_table(&app->out, s->model.path, &plan);
-    else if (!print_json(app, s->model.path, &plan, err))
-        return false;
-    return plan.where.plan.fits || refuse_plan(&plan.where.plan, &s->model, err);
+    return make_plan(&s->model, &plan, err) &&
+           print_plan(app, s->model.path, &plan, s->json, err) &&
+           (plan.where.plan.fits || refuse_plan(&plan.where.plan, &s->model, err));
 }
 
 static const flag_group groups[] = {{"Model", model_source_flags, AT(model)},
@@ -229,4 +296,5 @@ const command_spec plan_command = {
     .groups = groups,
     .settings_size = sizeof run_defaults,
     .defaults = &run_defaults,
-    .run = run};
+    .run = run,
+    .for_diffuser = &for_diffuser};
