@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from . import _structs
-from ._handle import Handle, User
+from ._handle import Handle, User, join
 from .errors import ResourceError
 
 T = TypeVar("T")
@@ -94,8 +94,7 @@ class Call(User, Generic[T]):
             self._handle.interrupt(self)
             return
         self._handle.stop(self)
-        if self._thread.is_alive():
-            self._thread.join()
+        join(self._thread)
         self._on_progress = None
 
     def post(self, callback: Callable[[], object]) -> bool:

@@ -2,9 +2,9 @@
 
 1. A pointer is used only between `enter` and `leave`.
 2. It is freed once its handle is closing and has neither users nor children, by whichever thread
-   makes that true. So a finalizer, which can run in any thread at any moment, never has to wait.
+   makes that true. So a finalizer, which can run in any thread at any moment, can close it.
 3. A finalizer can also run while its own thread holds the lock. A newcomer therefore registers
-   first, and only then checks that the handle is still open.
+   first, and only then checks that the handle is still open; and every wait lets go of the lock.
 """
 
 from __future__ import annotations
@@ -157,6 +157,15 @@ class Handle:
                 _changed.notify_all()
             if self.parent:
                 self.parent._free_if_unused()
+
+
+def join(thread: threading.Thread) -> None:
+    """A finalizer may have broken in while its thread held the lock, which the other one needs."""
+    while thread.is_alive():
+        thread.join(CANCEL_INTERVAL_S)
+        if thread.is_alive():
+            with _changed:
+                _changed.wait(CANCEL_INTERVAL_S)
 
 
 def roots() -> list[Handle]:

@@ -198,6 +198,23 @@ def test_the_collector_may_run_in_any_thread(script):
     """)
 
 
+def test_the_collector_may_end_a_stream_while_its_thread_holds_the_lock(script):
+    script("""
+        import faulthandler
+        faulthandler.dump_traceback_later(60, exit=True)
+        model = tare.Model(PATH, threads=1)
+        first = model.stream("x", **ENDLESS)
+        for _ in range(5):
+            ring = [model.stream("x", **ENDLESS)]  # its own thread frees its session
+            ring.append(ring)
+            next(ring[0])
+            del ring
+            with tare._handle._changed:
+                gc.collect(0)
+            assert threading.active_count() == 2
+    """)
+
+
 def test_the_interpreter_exits_with_calls_under_way(script):
     script("""
         import contextlib
