@@ -29,9 +29,8 @@ _roots: list[Handle] = []
 class User:
     """One use of a pointer. A long one can be asked to stop."""
 
-    is_long = False
-
-    def __init__(self) -> None:
+    def __init__(self, is_long: bool = False) -> None:
+        self.is_long = is_long
         self.thread_id: int | None = threading.get_ident()
 
     def ask_to_stop(self) -> None:
@@ -91,8 +90,8 @@ class Handle:
         self._free_if_unused()
 
     @contextmanager
-    def use(self) -> Iterator[int]:
-        user = User()
+    def use(self, is_long: bool = False) -> Iterator[int]:
+        user = User(is_long)
         try:
             yield self.enter(user)
         finally:

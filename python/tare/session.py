@@ -98,21 +98,30 @@ class Session(Generator):
         items, info, model = c_tokens(tokens), self._model.info, self._model._handle
         if not items:
             raise ArgumentError("there are no tokens to evaluate")
-        if len(items) > (room := self.capacity - len(self)):
+        if len(items) > (room := self.capacity - (held := len(self))):
             raise ContextFullError(f"there are {len(items)} tokens, and room for {room}")
         logits = np.empty((len(items) if every else 1, info.vocabulary_size), np.float32)
         places = [None] * (len(items) - len(logits)) + [row.ctypes.data for row in logits]
 
-        def work(session: int, call: Call[NDArray[np.float32]]) -> NDArray[np.float32]:
+        def step(session: int, start: int) -> None:
+            span = range(start, min(start + info.batch_rows, len(items)))
+            rows = [_structs.Row(session, items[at], logits=places[at]) for at in span]
+            checked(lib.tare_step, model.pointer, c_array(_structs.Row, rows), len(rows))
+
+        def work(session: int, call: Call[None]) -> None:
             for start in range(0, len(items), info.batch_rows):
                 if call.stopping:
                     raise CancelledError("cancelled")
-                step = range(start, min(start + info.batch_rows, len(items)))
-                rows = [_structs.Row(session, items[at], logits=places[at]) for at in step]
-                checked(lib.tare_step, model.pointer, c_array(_structs.Row, rows), len(rows))
-            return logits if every else logits[0]
+                step(session, start)
 
-        return Call(self._handle, work).wait()
+        # Ctrl-C can wait for one token, and a thread for each would slow an answer. A session that
+        # is empty may have a model to wake first.
+        if len(items) == 1 and held:
+            with self._handle.use(is_long=True) as session:
+                step(session, 0)
+        else:
+            Call(self._handle, work).wait()
+        return logits if every else logits[0]
 
     def prefill(self, prompt: Prompt, **options: Unpack[ChatOptions]) -> NDArray[np.float32]:
         """Reads a conversation as `chat` does, and returns the logits of the answer's first token.

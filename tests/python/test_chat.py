@@ -73,6 +73,15 @@ def test_evaluating_and_sampling_by_hand_is_a_completion(model):
     assert "".join(model.stream_completion(TEXT, max_tokens=8, **options)) == expected
 
 
+def test_one_more_token_starts_no_thread(model, monkeypatch):
+    expected = model.session().evaluate([1, 2, 3], every=True)
+    session = model.session()
+    session.evaluate([1])
+    monkeypatch.delattr("threading.Thread.start")
+    assert np.array_equal(session.evaluate([2]), expected[1])
+    assert np.array_equal(session.evaluate([3], every=True), expected[2:])
+
+
 def test_logits_come_in_rows_across_steps(models, library):
     path, tokens = models / "tiny-qwen3.gguf", list(range(20))
     session = tare.Model(path, batch_rows=8).session(32)

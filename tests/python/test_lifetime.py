@@ -70,6 +70,8 @@ def test_an_unread_stream_waits_and_holds_only_its_own_session(model):
         with pytest.raises(tare.BusyError):
             session.chat("y")
         with pytest.raises(tare.BusyError):
+            session.evaluate([1])
+        with pytest.raises(tare.BusyError):
             model.sleep()
         assert model.chat("y", max_tokens=500, **ENDLESS).generated_tokens == 500
         assert len(session) < 100
