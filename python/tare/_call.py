@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from . import _structs
 from ._handle import Handle, User, join
-from .errors import ResourceError
+from .errors import ArgumentError, ResourceError
 
 T = TypeVar("T")
 Progress = Callable[[int, int], object]
@@ -41,6 +41,8 @@ class Call(User, Generic[T]):
         on_progress: Progress | None = None,
         streams: bool = False,
     ) -> None:
+        if not (on_progress is None or callable(on_progress)):
+            raise ArgumentError(f"on_progress is {on_progress!r:.60}, and must be a function")
         self.thread_id = None
         self.stopping = False
         self.pieces: list[bytes] = []
@@ -152,7 +154,7 @@ class Call(User, Generic[T]):
         return not self.stopping
 
     def _take_progress(self, done: int, total: int) -> bool:
-        if on_progress := self._on_progress:
+        if (on_progress := self._on_progress) is not None:
             self.post(partial(on_progress, done, total))
         return not self.stopping
 

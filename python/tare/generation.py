@@ -14,6 +14,7 @@ from ._convert import address, c_array, c_choice, c_json, c_string, c_tokens, ch
 from ._handle import Handle
 from ._library import checked, lib
 from ._messages import Conversation, Pictures, Prompt
+from .errors import ArgumentError
 from .reports import Reply, reply_of
 from .runtime import Closable
 from .sampling import Sampling, c_sampling
@@ -54,6 +55,8 @@ def c_chat_options(model: Handle, options: Mapping[str, Any]) -> _structs.ChatOp
     if (template := options.get("template")) is not None:
         struct.chat_template = c_string(template, "template")
     if tools := options.get("tools"):
+        if isinstance(tools, str | Mapping):
+            raise ArgumentError(f"tools is {type(tools).__name__}, and must be a list of dicts")
         struct.tools_json = c_json(list(tools), "tools")
     if variables := options.get("variables"):
         struct.variables_json = c_json(dict(variables), "variables")

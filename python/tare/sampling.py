@@ -55,9 +55,11 @@ def c_sampling(model: Handle, options: Mapping[str, Any]) -> _structs.Sampling:
     fill(struct, options, " ".join(DEFAULTS))
     if options.get("seed") == _structs.RANDOM_SEED:
         struct.seed -= 1  # to C this one means none
+    if not isinstance(by_token := options.get("logit_bias") or {}, Mapping):
+        raise ArgumentError(f"logit_bias is {type(by_token).__name__}, and must be a dict")
     biases = [
         fill(_structs.LogitBias(), {"token": token, "bias": bias}, "token bias")
-        for token, bias in (options.get("logit_bias") or {}).items()
+        for token, bias in by_token.items()
     ]
     struct.biases, struct.bias_count = c_array(_structs.LogitBias, biases), len(biases)
     return struct
