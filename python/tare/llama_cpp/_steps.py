@@ -50,7 +50,7 @@ class Steps:
         self._ctx.aborted = True
 
     def set_seed(self, seed: int | None) -> None:
-        self._seed = names.LLAMA_DEFAULT_SEED if seed is None else seed % 2**32
+        self._seed = names.LLAMA_DEFAULT_SEED if seed is None else int(seed) % 2**32
 
     def _sampling(self, options: Mapping[str, Any]) -> Sampling:
         """A seed also settles the calls that follow it without one."""

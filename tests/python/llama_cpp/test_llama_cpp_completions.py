@@ -97,6 +97,7 @@ def test_a_seed_settles_the_calls_after_it_and_no_seed_does_not(llm, path):
     with Llama(path, seed=2**40 + 5, n_threads=1) as other:
         assert [drawn(other, **hot), drawn(other, **hot)] == first
     assert first[0] != first[1]
+    assert drawn(llm, seed=np.int32(5), **hot) == first[0]
     for seed in (-1, llama_cpp.LLAMA_DEFAULT_SEED, 2**64 - 1):
         assert drawn(llm, seed=seed, **hot) != drawn(llm, seed=seed, **hot)
 
