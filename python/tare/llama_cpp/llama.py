@@ -409,6 +409,8 @@ class Llama(Steps):
 
 
 def _check_room(context: Context, tokens: Sequence[int]) -> None:
+    if not context.capacity:
+        raise ValueError("this Llama was loaded with vocab_only, and can only tokenize")
     if len(tokens) >= context.capacity:
         raise tare.ContextFullError(
             f"Requested tokens ({len(tokens)}) exceed context window of {context.capacity}"

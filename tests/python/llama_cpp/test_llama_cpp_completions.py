@@ -135,6 +135,11 @@ def test_an_answer_ends_with_the_context_and_a_long_prompt_is_a_value_error(llm)
         llm.create_chat_completion([{"role": "user", "content": "?!" * 200}])
 
 
+def test_a_vocabulary_alone_says_why_it_cannot_answer(path):
+    with Llama(path, vocab_only=True) as llm, pytest.raises(ValueError, match="vocab_only"):
+        llm(PROMPT)
+
+
 def test_logprobs_and_scores_are_those_of_the_models_logits(llm, path):
     reply = llm(PROMPT, max_tokens=4, temperature=0, logprobs=3, echo=True, logit_bias={40: 100})
     tokens = [*llm.tokenize(PROMPT.encode()), *[40] * 4]
