@@ -22,6 +22,12 @@ Message: TypeAlias = Mapping[str, Any]
 Prompt: TypeAlias = str | Sequence[Message]
 Pictures: TypeAlias = "Picture | Video | Sequence[Picture | Video]"
 
+# With these, Qwen's examples size or cut one picture or video.
+SHAPING_KEYS = (
+    *("min_pixels", "max_pixels", "total_pixels", "resized_width", "resized_height"),
+    *("nframes", "min_frames", "max_frames", "video_start", "video_end"),
+)
+
 
 def _data_of(url: object) -> Any:
     """A string in a message may come from anyone, so it never names a file or a host."""
@@ -50,9 +56,18 @@ def _value_of(part: Mapping[str, Any]) -> Any:
     if kind == "text":
         c_string(value, "the text of a part")
         return value
+    for key in SHAPING_KEYS:
+        if part.get(key) is not None:
+            raise ArgumentError(
+                f"a part of a message has {key!r}; resize or cut it first, or set the model's "
+                "image_min_tokens and image_max_tokens"
+            )
     if kind == "video":
         frames = [_data_of(frame) for frame in value] if isinstance(value, list | tuple) else value
-        return frames if isinstance(frames, Video) else Video(frames)
+        if isinstance(frames, Video):
+            return frames
+        rate = part.get("sample_fps", part.get("fps"))
+        return Video(frames) if rate is None else Video(frames, float(rate))
     return _data_of(value.get("url") if isinstance(value, Mapping) else value)
 
 

@@ -47,6 +47,14 @@ def test_video_frames_give_the_logits_of_the_c_call(seeing_model, library, model
     frames = [PIL.Image.fromarray(frame) for frame in clip.pixels]
     for form in tare.Video(clip.pixels / 255, fps=0.25), tare.Video(frames, seconds=clip.seconds):
         assert np.array_equal(seeing_model.session().prefill("b", images=form), expected)
+    for rate in "fps", "sample_fps":
+        part = {"type": "video", "video": frames, rate: 0.25}
+        assert np.array_equal(seeing_model.session().prefill([user(part, "b")]), expected)
+
+
+def test_a_part_that_asks_to_be_resized_is_refused_by_name(seeing_model):
+    with pytest.raises(tare.ArgumentError, match="max_pixels"):
+        seeing_model.chat([user({"type": "image", "image": PIXELS, "max_pixels": 4096})])
 
 
 def test_arrays_and_tensors_of_any_layout():
