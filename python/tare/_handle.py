@@ -22,7 +22,9 @@ CANCEL_INTERVAL_S = 0.005
 
 Action = Callable[[int], None]
 
-_changed = threading.Condition(threading.RLock())
+# Taken by its own name: Ctrl-C can break into a Condition's `with`, and leave the lock held.
+_lock = threading.RLock()
+_changed = threading.Condition(_lock)
 _roots: list[Handle] = []
 
 
@@ -58,7 +60,7 @@ class Handle:
         self._children: list[Handle] = []
         self._freeing = False
         self._siblings = parent._children if parent else _roots
-        with _changed:
+        with _lock:
             self._siblings.append(self)
             if parent and (parent.closing or parent.forked):
                 self.close()
@@ -71,7 +73,7 @@ class Handle:
             raise ForkedError(f"this {self.kind} was opened before a fork; open another")
 
     def enter(self, user: User) -> int:
-        with _changed:
+        with _lock:
             self._users.append(user)
             try:
                 self.check()
@@ -83,7 +85,7 @@ class Handle:
             return self.pointer
 
     def leave(self, user: User) -> None:
-        with _changed:
+        with _lock:
             if user in self._users:
                 self._users.remove(user)
             _changed.notify_all()
@@ -95,11 +97,15 @@ class Handle:
         try:
             yield self.enter(user)
         finally:
-            self.leave(user)
+            try:
+                self.leave(user)
+            except BaseException:  # Ctrl-C came as it began to leave
+                self.leave(user)
+                raise
 
     def interrupt(self, only: User | None = None) -> None:
         """Asks the users to stop."""
-        with _changed:
+        with _lock:
             for user in [user for user in self._users if user.is_long and only in (user, None)]:
                 user.ask_to_stop()
                 if self._cancel and self.pointer:
@@ -107,14 +113,14 @@ class Handle:
 
     def stop(self, user: User) -> None:
         """Waits until the user has left."""
-        with _changed:
+        with _lock:
             while user in self._users:
                 self.interrupt(user)
                 _changed.wait(CANCEL_INTERVAL_S)
 
     def close(self) -> None:
         """Closes the children too. What is in use is freed as its last user leaves."""
-        with _changed:
+        with _lock:
             family = self._family()
             for handle in family:
                 handle.closing = True
@@ -124,7 +130,7 @@ class Handle:
 
     def close_and_wait(self) -> None:
         self.close()
-        with _changed:
+        with _lock:
             while self in self._siblings and not self._is_used_by_this_thread():
                 for handle in self._family():
                     handle.interrupt()
@@ -139,7 +145,7 @@ class Handle:
         return any(user.thread_id == this for each in self._family() for user in each._users)
 
     def _free_if_unused(self) -> None:
-        with _changed:
+        with _lock:
             if self._users or self._children or self._freeing:
                 return
             if not (self.closing or self._closes_when_idle):
@@ -151,7 +157,7 @@ class Handle:
             if pointer and self._free:
                 self._free(pointer)
         finally:
-            with _changed:
+            with _lock:
                 self._siblings.remove(self)
                 _changed.notify_all()
             if self.parent:
@@ -163,7 +169,7 @@ def join(thread: threading.Thread) -> None:
     while thread.is_alive():
         thread.join(CANCEL_INTERVAL_S)
         if thread.is_alive():
-            with _changed:
+            with _lock:
                 _changed.wait(CANCEL_INTERVAL_S)
 
 
@@ -173,8 +179,9 @@ def roots() -> list[Handle]:
 
 def _disown_all() -> None:
     """The threads that used the handles, and may have held the lock, are not in a forked child."""
-    global _changed
-    _changed = threading.Condition(threading.RLock())
+    global _lock, _changed
+    _lock = threading.RLock()
+    _changed = threading.Condition(_lock)
     for root in _roots:
         for handle in root._family():
             handle.forked = True

@@ -74,7 +74,11 @@ class Stream(Iterator[str]):
     def __init__(self, call: Call[Reply], owner: Closable) -> None:
         self._call = call
         self._owner: Closable | None = owner
-        weakref.finalize(self, call.stop).atexit = False
+        try:
+            weakref.finalize(self, call.stop).atexit = False
+        except BaseException:  # after Ctrl-C, nobody else could end it
+            call.stop()
+            raise
 
     def __next__(self) -> str:
         piece = None

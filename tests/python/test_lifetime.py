@@ -183,6 +183,35 @@ def test_ctrl_c_interrupts_one_long_step(script):
     """)
 
 
+def test_ctrl_c_at_any_point_of_a_token_leaves_the_session_usable(script):
+    script("""
+        import faulthandler, itertools
+        faulthandler.dump_traceback_later(60, exit=True)
+        session = tare.Model(PATH, threads=1).session()
+
+        def interrupt(frame, event, argument):
+            # Python runs a signal's handler as a function begins, and after a call of C.
+            if event in ("call", "c_return") and next(points) == chosen:
+                raise KeyboardInterrupt
+
+        for chosen in itertools.count():
+            session.trim()
+            session.evaluate([1])  # from another thread, which needs the lock
+            points = itertools.count()
+            try:
+                sys.setprofile(interrupt)
+                session.evaluate([2])
+                sys.setprofile(None)
+                break
+            except KeyboardInterrupt:
+                pass
+        assert chosen > 50
+        del session
+        gc.collect()
+        assert tare.memory().private_bytes == 0
+    """)
+
+
 def test_the_collector_may_run_in_any_thread(script):
     script("""
         gc.enable()
@@ -211,7 +240,7 @@ def test_the_collector_may_end_a_stream_while_its_thread_holds_the_lock(script):
             ring.append(ring)
             next(ring[0])
             del ring
-            with tare._handle._changed:
+            with tare._handle._lock:
                 gc.collect(0)
             assert threading.active_count() == 2
     """)
