@@ -132,6 +132,11 @@ bool tr_region_resize(tr_region *region, size_t size, tare_error *err) {
     return true;
 }
 
+void tr_region_prefer_large_pages(const tr_region *region) {
+    if (region->account->allocator.reserve == tr_system_allocator().reserve)
+        tr_prefer_large_pages(region->start, region->committed);
+}
+
 void tr_region_close(tr_region *region) {
     tr_region closing = *region;
     if (!closing.start)

@@ -8,4 +8,7 @@
  * allocation instead, so that sanitizers see them. */
 tare_allocator tr_system_allocator(void);
 
+/* Asks for large pages in a reservation of that allocator's, where the system has them. */
+void tr_prefer_large_pages(void *start, size_t size);
+
 #endif

@@ -127,6 +127,8 @@ static tr_handle load(tr_device *device, tr_account *account, const tr_job *job,
     size_t bytes = lay_out(&machine, NULL);
     if (!tr_region_open(&machine.memory, account, TARE_FOR_SCRATCH, bytes, bytes, err))
         return 0;
+    if (job->program->has_many_rows)
+        tr_region_prefer_large_pages(&machine.memory);
     lay_out(&machine, machine.memory.start);
     *(tr_machine *)machine.memory.start = machine;
     return (uintptr_t)machine.memory.start;

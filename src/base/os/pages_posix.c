@@ -64,3 +64,11 @@ static void release(void *user, void *start, size_t size) {
 tare_allocator tr_system_allocator(void) {
     return (tare_allocator){reserve, commit, decommit, release, PAGE_BYTES, NULL};
 }
+
+void tr_prefer_large_pages(void *start, size_t size) {
+#if defined(MADV_HUGEPAGE) && !defined(TARE_HEAP_BLOCKS)
+    madvise(start, size, MADV_HUGEPAGE);
+#else
+    (void)start, (void)size;
+#endif
+}

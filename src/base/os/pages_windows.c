@@ -28,3 +28,8 @@ tare_allocator tr_system_allocator(void) {
     GetSystemInfo(&system);
     return (tare_allocator){reserve, commit, decommit, release, system.dwPageSize, NULL};
 }
+
+/* Windows has them only for programs that may lock memory. */
+void tr_prefer_large_pages(void *start, size_t size) {
+    (void)start, (void)size;
+}
