@@ -66,6 +66,18 @@ static pass carve(const tr_machine *m, const tr_op *op, tr_carver *carver) {
     return p;
 }
 
+/* Nearly all that the transforms touch is far from the core, in more streams than it follows. */
+static void expect(const float *channels, size_t floats_on) {
+#ifdef __GNUC__
+    for (size_t at = 0; at < sizeof(float[CHANNELS]);
+         at += 64) /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        __builtin_prefetch((const void *)((uintptr_t)channels + floats_on * sizeof(float) + at), 0,
+                           2);
+#else
+    (void)channels, (void)floats_on;
+#endif
+}
+
 /* out = matrix * in * transpose(matrix), where an item of either square is a vector of channels. */
 static void transform(const pass *p, desk *d, tr_mixing mixing, const float *in, float *out) {
     size_t from = mixing.columns, to = mixing.rows;
@@ -133,10 +145,14 @@ static void normalise(const float *x, const float *scales, const float *shifts, 
 static void transform_patch(const pass *p, desk *d, size_t tile, float *out) {
     tr_value norm = p->op->in[TR_CONVOLVE_FACTORS];
     const float *pixels[POINTS], *scales = tr_machine_row(p->m, norm, 0);
+    size_t step = p->op->convolution.resampling == TR_DOUBLED ? TILE / 2 : TILE; /* to the next */
     find_pixels(p, tile, pixels);
     for (size_t first = 0; first < p->in_channels; first += CHANNELS) {
         size_t count = TR_MIN(CHANNELS, p->in_channels - first);
         for (size_t at = 0; at < POINTS; at++) {
+            expect(out + first, at * p->patch_point);
+            if (pixels[at] && at % PATCH >= PATCH - TILE)
+                expect(pixels[at] + first, step * p->in_channels);
             if (!pixels[at] || count < CHANNELS)
                 memset(d->square[at], 0, sizeof d->square[at]);
             if (pixels[at] && norm)
@@ -187,6 +203,9 @@ static void write_tile(const pass *p, const desk *d, size_t tile, size_t first) 
             const float *sums = d->square[(y * TILE + x) * step], *biases = p->biases + first;
             const float *plus = other ? (float *)tr_machine_row(p->m, other, row) + first : NULL;
             float *restrict out = (float *)tr_machine_row(p->m, p->op->out, row) + first;
+            expect(out, p->side * p->out_channels);
+            if (plus)
+                expect(plus, p->side * p->out_channels);
             for (size_t i = 0; i < count; i++)
                 out[i] = plus ? sums[i] + biases[i] + plus[i] : sums[i] + biases[i];
         }
