@@ -254,7 +254,7 @@ static void a_product_is_the_same_alone_as_in_a_batch(void **state) {
 }
 
 static void panels_match_portable_either_way_round(void **state) {
-    static const tr_type types[] = {TR_F32, TR_F16, TR_BF16};
+    static const tr_type types[] = {TR_F32, TR_F16, TR_BF16, TR_F8_E4M3, TR_F8_E5M2};
     static const size_t shapes[][3] = {{64, 256, 1},
                                        {1, 1, 2},
                                        {17, 203, 7},
@@ -268,7 +268,7 @@ static void panels_match_portable_either_way_round(void **state) {
         matmul_case c = make_case(&f, types[i / 2 % TR_COUNT(types)], shape[0], shape[1], shape[2],
                                   FILL_RANDOM);
         c.by_panels = true;
-        c.transposed = i % 2;
+        c.transposed = i % 2 && !tr_type_is_fp8(c.type); /* which never lie so */
         check_matmul(&f, &c);
         check_matmul(&portable, &c);
         check_alone_is_the_same(&f, &c);
@@ -319,7 +319,8 @@ static void gelu_matches_its_definition(void **state) {
 
 static void nan_or_infinity_in_an_input_reaches_the_result(void **state) {
     fixture *f = *state;
-    static const tr_type types[] = {TR_Q4_0, TR_Q8_0, TR_Q4_K, TR_Q6_K, TR_F16, TR_BF16};
+    static const tr_type types[] = {TR_Q4_0, TR_Q8_0, TR_Q4_K,   TR_Q6_K,
+                                    TR_F16,  TR_BF16, TR_F8_E4M3};
     for (size_t i = 0; i < TR_COUNT(types) * 4; i++) {
         float out[1][TR_JOB_ROWS];
         matmul_case c = make_case(f, types[i / 4], 1, 512, 1, FILL_RANDOM);
@@ -346,6 +347,34 @@ static void swiglu_matches_portable(void **state) {
             assert_true(fabsf(found[i] - expected[i]) <= fabsf(expected[i]) * 1e-6f + 1e-30f);
         assert_true(found[count] == SENTINEL);
     }
+}
+
+static void mix_matches_portable_and_skips_the_gaps(void **state) {
+    enum { MOST = 6, STRIDE = TR_JOB_ROWS + 16 };
+    fixture *f = *state;
+    for (size_t shape = 0; shape < (size_t)MOST * MOST; shape++) {
+        float matrix[MOST * MOST], out[2][MOST * STRIDE];
+        tr_mixing mixing = {matrix, 1 + shape / MOST, 1 + shape % MOST,
+                            shape % 2 ? STRIDE : TR_JOB_ROWS, shape % 4 < 2 ? STRIDE : TR_JOB_ROWS};
+        size_t count = (mixing.columns - 1) * mixing.in_stride + TR_JOB_ROWS;
+        fenced in = fence(count * sizeof(float));
+        for (size_t i = 0; i < count; i++)
+            ((float *)in.data)[i] = next_float(f);
+        for (size_t i = 0; i < TR_COUNT(matrix); i++)
+            matrix[i] = next_float(f);
+        for (size_t i = 0; i < TR_COUNT(out[0]); i++)
+            out[0][i] = out[1][i] = SENTINEL;
+        f->portable.mix(&mixing, (const float *)in.data, out[0]);
+        f->fast.mix(&mixing, (const float *)in.data, out[1]);
+        for (size_t i = 0; i < TR_COUNT(out[0]); i++) {
+            bool is_result =
+                i / mixing.out_stride < mixing.rows && i % mixing.out_stride < TR_JOB_ROWS;
+            assert_int_equal(out[0][i] != SENTINEL, is_result);
+            assert_true(fabsf(out[1][i] - out[0][i]) <= MOST * MOST * 0x1p-23f);
+        }
+        unfence(in);
+    }
+    assert_ptr_not_equal(f->fast.mix, f->portable.mix);
 }
 
 static void exponentiate_matches_portable(void **state) {
@@ -440,6 +469,7 @@ static int test_kernels(const char *name, void (*add)(tr_kernels *)) {
         cmocka_unit_test_prestate(gelu_matches_its_definition, &f),
         cmocka_unit_test_prestate(nan_or_infinity_in_an_input_reaches_the_result, &f),
         cmocka_unit_test_prestate(swiglu_matches_portable, &f),
+        cmocka_unit_test_prestate(mix_matches_portable_and_skips_the_gaps, &f),
         cmocka_unit_test_prestate(exponentiate_matches_portable, &f),
         cmocka_unit_test_prestate(to_half_matches_portable_and_saturates, &f),
         cmocka_unit_test_prestate(expand_matches_portable, &f),

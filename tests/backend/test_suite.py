@@ -25,6 +25,17 @@ EVERY_KERNEL = [
     "experts_then_add/Q4_K",
     "norm_then_rotary_then_store/F16",
     "several_caches/F16",
+    "residual_block/F16",
+]
+
+
+# The other ways in which a diffuser uses them.
+PICTURES = [
+    *(
+        f"{name}/F32"
+        for name in ("scale", "silu", "modulate", "concat", "group_norm_far_from_zero")
+    ),
+    *(f"{name}/F16" for name in ("plain_layer_norm", "convolve_doubled", "convolve_halved")),
 ]
 
 
@@ -95,6 +106,7 @@ def assert_passed_with_matrices(result):
 
 def test_cpu_passes_a_sample(suite):
     assert_passed(suite("linear/*", "embed/*", *placed("*", *EVERY_KERNEL), "send_and_*"))
+    assert_passed(suite(*placed("*", *PICTURES), "convolve/*", "*_in_pieces/F32/*", "every_code/*"))
 
 
 @pytest.mark.full
@@ -122,6 +134,11 @@ def test_a_pattern_that_matches_nothing_fails(suite):
 @on("debian")
 def test_every_kernel_passes_in_pieces(on_vulkan):
     assert_passed(on_vulkan(*placed("streamed-cut", *EVERY_KERNEL), lanes=4))
+
+
+@on("debian")
+def test_what_a_diffuser_adds_passes(on_vulkan):
+    assert_passed(on_vulkan(*placed("resident", *PICTURES, "every_code/F8_E4M3"), lanes=4))
 
 
 @on("debian")
@@ -222,6 +239,7 @@ def test_every_cuda_kernel_passes_in_pieces(on_emulator):
 
 def test_every_type_passes_on_cuda(on_emulator):
     cases = placed("resident", "linear/*", "attention/Q8_0", *EVERY_ATTENTION)
+    cases += placed("resident", *PICTURES, "every_code/*")
     assert_passed(on_emulator("cuda", "", *cases))
 
 

@@ -1,9 +1,11 @@
-"""Tensor types agree with the `gguf` package."""
+"""Tensor types agree with the `gguf` package, and 8-bit floats with PyTorch."""
 
 import gguf
 import numpy as np
 import pytest
+import torch
 from gguf import GGMLQuantizationType as Type
+from safetensors.torch import save_file
 from support.gguf_files import finish
 
 DECODED = (
@@ -33,6 +35,17 @@ def test_decoder_gives_exactly_the_values_of_gguf(reader, every_type, name):
     with np.errstate(all="ignore"):
         expected = gguf.dequantize(blocks[Type[name]], Type[name])
     np.testing.assert_array_equal(reader.values(path, name), expected.ravel())
+
+
+@pytest.mark.parametrize("kind", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_every_8_bit_float_has_the_value_and_sign_that_torch_gives(reader, tmp_path, kind):
+    codes = torch.arange(256, dtype=torch.uint8).view(kind)
+    save_file({"codes": codes}, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text("{}")
+    found, expected = reader.values(tmp_path, "codes"), codes.float().numpy()
+    np.testing.assert_array_equal(found, expected)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
 
 
 def test_every_type_is_listed_with_its_name_and_size(reader, every_type):

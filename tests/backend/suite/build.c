@@ -41,6 +41,11 @@ static void draw_float(trial *t, tr_type type, uint8_t *out) {
         out[i] = (uint8_t)(bits >> 8 * i);
 }
 
+static void draw_fp8(trial *t, const tr_type_info *type, uint8_t *out) {
+    for (float value = NAN; !(fabsf(value) < 2); type->decode(out, &value, 1))
+        *out = (uint8_t)random_bits(t);
+}
+
 /* Any bytes make a block. These are drawn until its scales give weights of a sane size. Scales lie
  * at the ends, so it is quicker to try those of another block first. `other` may be NULL. */
 static void draw_block(trial *t, const tr_type_info *type, const uint8_t *other, uint8_t *out) {
@@ -76,7 +81,9 @@ tr_weight add_matrix(trial *t, tr_type type, uint32_t rows, uint32_t columns) {
     for (size_t i = 0, size = info->block_bytes; i < (end - offset) / size; i++) {
         const uint8_t *other =
             i < FRESH_BLOCKS ? NULL : data + random_below(t, FRESH_BLOCKS) * size;
-        if (info->block_weights == 1)
+        if (tr_type_is_fp8(type))
+            draw_fp8(t, info, data + i);
+        else if (info->block_weights == 1)
             draw_float(t, type, data + i * size);
         else
             draw_block(t, info, other, data + i * size);
@@ -99,13 +106,19 @@ tr_value add_input(trial *t, uint32_t width) {
 tr_value add_op(trial *t, tr_op op, uint32_t width) {
     tr_program *p = &t->program;
     uint32_t joined = op.in[0] ? p->values[op.in[0]].joined : 1;
+    uint32_t rows = op.in[0] ? p->values[op.in[0]].fixed_rows : 0;
     if (op.kind == TR_OP_JOIN)
         joined *= width / width_of(t, op.in[0]);
     op.layer = t->layer;
-    op.out = width ? add_value(t, (tr_value_info){.width = width, .joined = joined}) : 0;
+    op.out = width ? add_value(t, (tr_value_info){width, joined, .fixed_rows = rows}) : 0;
     p->ops = grow(t, p->ops, &t->op_capacity, p->op_count + 1, sizeof op);
     p->ops[p->op_count++] = op;
     return op.out;
+}
+
+tr_value with_rows(trial *t, tr_value value, uint32_t rows) {
+    t->program.values[value].fixed_rows = rows;
+    return value;
 }
 
 tr_value keep(trial *t, tr_value value) {

@@ -7,6 +7,8 @@
 #define ROWS 77
 #define COLUMNS 544
 
+#define PRODUCT_TYPES (SOME_TYPES | FP8_TYPES)
+
 static tr_value add_columns(trial *t, tr_type type) {
     return add_input(t, whole_blocks(type, COLUMNS));
 }
@@ -183,23 +185,45 @@ static void tall_matrix(trial *t, tr_type type) {
     }
 }
 
+/* Each input picks one column, so each result is one weight. Every finite code meets every place in
+ * a word. */
+static void every_code(trial *t, tr_type type) {
+    enum { CODES = 256, WIDTH = 32 };
+    tr_value x = add_input(t, WIDTH);
+    keep(t, add_linear(t, x, type, CODES));
+    for (size_t i = 0; i < (size_t)CODES * WIDTH; i++) {
+        uint8_t code = (uint8_t)(i / WIDTH + i % WIDTH);
+        float value;
+        tr_type_info_of(type)->decode(&code, &value, 1);
+        t->contents[0][i] = isfinite(value) ? code : 0;
+    }
+    start(t, WIDTH);
+    for (size_t rows = 4; rows <= WIDTH; rows *= 8) {
+        draw(t, rows);
+        for (size_t i = 0; i < rows * WIDTH; i++)
+            ((float *)input_of(t, x))[i] = i / WIDTH == i % WIDTH ? 1 : 0;
+        check(t);
+    }
+}
+
 const test_case *product_cases(void) {
     static const test_case cases[] = {
         CASE(linear, ALL_TYPES),
         CASE(gated, ALL_TYPES),
-        CASE(gated_by_another_type, SOME_TYPES),
-        CASE(every_count_of_rows, SOME_TYPES),
-        CASE(odd_widths, FLOAT_TYPES),
+        CASE(gated_by_another_type, PRODUCT_TYPES),
+        CASE(every_count_of_rows, PRODUCT_TYPES),
+        CASE(odd_widths, FLOAT_TYPES | FP8_TYPES),
         CASE(unaligned_weights, ALL_TYPES),
-        CASE(biases_and_activations, SOME_TYPES),
-        CASE(parts_of_one_matrix, SOME_TYPES),
-        CASE(one_input_for_several_types, SOME_TYPES),
-        CASE(linear_then_add, SOME_TYPES),
-        CASE(feed_forwards, SOME_TYPES),
-        CASE(large_and_small_inputs, SOME_TYPES),
-        CASE(rows_do_not_mix, SOME_TYPES),
-        CASE(wide_matrix, SOME_TYPES),
-        CASE(tall_matrix, TYPE(TR_F16) | TYPE(TR_Q8_0)),
+        CASE(biases_and_activations, PRODUCT_TYPES),
+        CASE(parts_of_one_matrix, PRODUCT_TYPES),
+        CASE(one_input_for_several_types, PRODUCT_TYPES),
+        CASE(linear_then_add, PRODUCT_TYPES),
+        CASE(feed_forwards, PRODUCT_TYPES),
+        CASE(large_and_small_inputs, PRODUCT_TYPES),
+        CASE(rows_do_not_mix, PRODUCT_TYPES),
+        CASE(wide_matrix, PRODUCT_TYPES),
+        CASE(tall_matrix, TYPE(TR_F16) | TYPE(TR_Q8_0) | TYPE(TR_F8_E4M3)),
+        CASE(every_code, FP8_TYPES),
         {0},
     };
     return cases;

@@ -116,6 +116,14 @@ static void layer_norm(trial *t, tr_type type) {
     check(t);
 }
 
+static void plain_layer_norm(trial *t, tr_type type) {
+    tr_op op = {.kind = TR_OP_LAYER_NORM, .in = {add_input(t, 45)}, .epsilon = 1e-3f};
+    keep(t, add_op(t, op, 45));
+    op.in[0] = add_input(t, 288);
+    keep(t, add_linear(t, keep(t, add_op(t, op, 288)), type, 19));
+    check_any_rows(t);
+}
+
 static void interpolate(trial *t, tr_type type) {
     enum { SIDE = 11 };
     tr_value places = add_input(t, 2);
@@ -210,8 +218,9 @@ const test_case *row_cases(void) {
         CASE(inject, TYPE(TR_F16)),
         CASE(pick, TYPE(TR_F16)),
         CASE(add, NO_WEIGHTS),
-        CASE(rms_norm, FLOAT_TYPES | SOME_TYPES),
+        CASE(rms_norm, FLOAT_TYPES | FP8_TYPES | SOME_TYPES),
         CASE(layer_norm, FLOAT_TYPES | TYPE(TR_Q8_0)),
+        CASE(plain_layer_norm, TYPE(TR_F16) | TYPE(TR_Q8_0)),
         CASE(interpolate, FLOAT_TYPES | SOME_TYPES),
         CASE(join, FLOAT_TYPES | TYPE(TR_Q8_0)),
         CASE(rotary, NO_WEIGHTS),

@@ -127,7 +127,8 @@ static bool describe_cpu(suite *s, tare_error *err) {
         return false;
     tr_kernels kernels;
     tr_kernels_init(&kernels, s->options.cpu_kernels);
-    s->arithmetic = (arithmetic){.rounds_to_bytes = true, .scales_by_block = true};
+    s->arithmetic = (arithmetic){
+        .rounds_to_bytes = true, .scales_by_block = true, .convolves_by_winograd = true};
     for (size_t type = 0; type < TR_TYPE_COUNT; type++)
         if (kernels.input_format[type] & TR_INPUT_BOUNDED)
             s->arithmetic.bounded_types |= TYPE(type);
@@ -208,7 +209,8 @@ static void run_case(suite *s, const selection *chosen, const test_case *c, tr_t
 }
 
 static void run_selection(suite *s, selection chosen) {
-    const test_case *lists[] = {row_cases(), product_cases(), expert_cases(), cache_cases()};
+    const test_case *lists[] = {row_cases(), product_cases(), expert_cases(), cache_cases(),
+                                picture_cases()};
     size_t before = s->passed + s->failed;
     for (size_t i = 0; i < TR_COUNT(lists); i++)
         for (const test_case *c = lists[i]; c->name; c++)

@@ -44,6 +44,8 @@ static void swap_gate_and_up(tr_op *op) {
 static void enlarge_epsilon(tr_op *op) {
     if (op->kind == TR_OP_RMS_NORM || op->kind == TR_OP_LAYER_NORM)
         op->epsilon *= 1.1f;
+    if (op->kind == TR_OP_GROUP_NORM)
+        op->grouping.epsilon *= 1.1f;
 }
 
 static void never_normalise(tr_op *op) {
@@ -59,6 +61,26 @@ static void inject_first_part(tr_op *op) {
 static void share_one_layer(tr_op *op) {
     if (op->kind == TR_OP_STORE || op->kind == TR_OP_ATTENTION)
         op->cache.offset = 0;
+}
+
+static void swap_modulations(tr_op *op) {
+    if (op->kind == TR_OP_MODULATE && op->modulation.kind == TR_BY_TANH)
+        op->modulation.kind = TR_BY_ONE_MORE;
+}
+
+static void concat_a_row_late(tr_op *op) {
+    if (op->kind == TR_OP_CONCAT)
+        op->first_rows++;
+}
+
+static void misjudge_share(tr_op *op) {
+    if (op->kind == TR_OP_GROUP_NORM)
+        op->grouping.share *= 1.02f;
+}
+
+static void lose_lower_band(tr_op *op) {
+    if (op->kind == TR_OP_CONVOLVE)
+        op->in[op->in[2] ? 2 : 1] = 0;
 }
 
 static void move_one_axis(tr_row *row) {
@@ -90,6 +112,11 @@ const mistake *all_mistakes(void) {
         {"the last slot is not seen", "group_of_*", .in_row = miss_last_slot},
         {"the last of thousands of slots is not seen", "deep_cache/F16/*",
          .in_row = miss_last_slot},
+        {"a gate is taken for a scale", "modulate/*", .in_op = swap_modulations},
+        {"the second part begins a row late", "concat/*", .in_op = concat_a_row_late},
+        {"a band counts for a fiftieth too much", "group_norm*/F32/*", .in_op = misjudge_share},
+        {"the band below is taken for padding", "convolve*/F32/*", .in_op = lose_lower_band},
+        {"a kernel is rounded to 16 bits", "convolve/F32/*", .in_weights = round_to_halves},
         {0},
     };
     return mistakes;

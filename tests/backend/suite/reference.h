@@ -20,12 +20,14 @@ typedef struct estimate {
     double value, variance;
 } estimate;
 
-/* What a back end may do to multiply by quantised weights. All else is in 32-bit floats. */
+/* What a back end may do to multiply by quantised weights, and to convolve. All else is in 32-bit
+ * floats. */
 typedef struct arithmetic {
     bool rounds_to_bytes;   /* the inputs, with a scale for each 32 */
     bool scales_by_block;   /* or for as many as a block of the weights has */
     uint64_t bounded_types; /* a bit for each type whose inputs have the bounds of cpu/kernels.h */
     bool rounds_to_halves;  /* both the inputs and the weights */
+    bool convolves_by_winograd;
 } arithmetic;
 
 /* A slot holds a layer's keys, and then its values. */

@@ -72,6 +72,9 @@ tr_value add_angles(trial *t, uint32_t pairs, float magnitude);
 tr_value add_rotary(trial *t, tr_value x, tr_value angles, uint32_t head_size, bool adjacent);
 tr_value add_pick(trial *t, tr_value x);
 
+/* Fixes the rows of a value just added, and so of what is made from it. 0 gives it the run's. */
+tr_value with_rows(trial *t, tr_value value, uint32_t rows);
+
 /* Makes it a result, which each run that computes it compares with the reference. */
 tr_value keep(trial *t, tr_value value);
 
