@@ -46,7 +46,24 @@ static inline void open_rig(rig *r, recipe from) {
     from.path = from.path ? from.path : SMALLEST_MODEL;
     from.threads = from.threads ? from.threads : 2;
     assert_ok(r, rig_open(r, from));
-    assert_int_equal(tare_model_get_info(r->model)->vocabulary_size, VOCABULARY);
+    if (!from.diffuser_path)
+        assert_int_equal(tare_model_get_info(r->model)->vocabulary_size, VOCABULARY);
+}
+
+#define Z_IMAGE(name) MODEL("z-image-tiny/" name)
+
+enum { SEPARATE_FILES, DIFFUSERS_FOLDER, PAINTING_MODELS };
+
+static inline recipe painting(int which) {
+    if (which == DIFFUSERS_FOLDER)
+        return (recipe){.threads = 2,
+                        .diffuser_path = Z_IMAGE("diffusers"),
+                        .lora_path = Z_IMAGE("loras/split.safetensors")};
+    return (recipe){.threads = 2,
+                    .diffuser_path = Z_IMAGE("diffusion-q8_0.gguf"),
+                    .text_encoder_path = Z_IMAGE("llm.gguf"),
+                    .vae_path = Z_IMAGE("vae.safetensors"),
+                    .lora_path = Z_IMAGE("loras/fused.safetensors")};
 }
 
 enum { DENSE_GGUF, EXPERTS_FOLDER, EXPERTS_GGUF, DENSE_FOLDER, SEEING_MODELS };
@@ -110,6 +127,9 @@ static inline const job *job_named(const char *name) {
     for (size_t i = 0; i < job_count; i++)
         if (strcmp(jobs[i].name, name) == 0)
             return &jobs[i];
+    for (size_t i = 0; i < picture_job_count; i++)
+        if (strcmp(picture_jobs[i].name, name) == 0)
+            return &picture_jobs[i];
     abort();
 }
 

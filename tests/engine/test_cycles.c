@@ -95,6 +95,38 @@ static void cycles_of_every_way_to_see_leave_nothing(void **state) {
     assert_int_equal(growth_over(*state, see_in_every_way, count), 0);
 }
 
+/* Every fourth has a LoRA, a source and previews. */
+static void load_paint_and_close(rig *r, int number) {
+    open_rig(r, painting(number / 4 % PAINTING_MODELS));
+    digest_of(r, job_named(number % 4 ? "text_to_picture" : "picture_to_picture"));
+    rig_close(r);
+}
+
+static void a_hundred_cycles_with_a_picture_leave_nothing(void **state) {
+    assert_int_equal(growth_over(*state, load_paint_and_close, SANITIZED ? 4 : 100), 0);
+}
+
+static void paint_a_new_size(rig *r, int number) {
+    picture_parts parts;
+    tare_picture_options options = elaborate_picture(r, &parts);
+    options.width = 16 * (1 + number % 3);
+    options.height = 16 * (2 - number % 2);
+    uint64_t idle_bytes = tare_runtime_memory(r->runtime).total.private_bytes;
+    assert_ok(r, generate(r, &options));
+    assert_int_equal(tare_runtime_memory(r->runtime).total.private_bytes, idle_bytes);
+}
+
+static void a_diffuser_keeps_no_thread_or_memory_between_pictures(void **state) {
+    rig *r = *state;
+    open_rig(r, painting(SEPARATE_FILES));
+    tr_process_usage loaded = usage_with_threads(1);
+    int count = SANITIZED ? 1 : full_run() ? 200 : 6;
+    assert_int_equal(growth_over(r, paint_a_new_size, count), 0);
+    tr_process_usage after = usage_with_threads(loaded.threads);
+    assert_int_equal(after.threads, loaded.threads);
+    assert_int_equal(after.descriptors, loaded.descriptors);
+}
+
 static void fail_to_load(rig *r, int number) {
     const recipe wrong[] = {
         {.path = MODEL("tiny-qwen2/config.json")},
@@ -103,13 +135,15 @@ static void fail_to_load(rig *r, int number) {
         {seeing(DENSE_GGUF).path, .projector_path = MODEL("absent.gguf")},
         {seeing(DENSE_GGUF).path, .projector_path = SMALLEST_MODEL},
         {seeing(DENSE_GGUF).path, .projector_path = seeing(EXPERTS_GGUF).projector_path},
+        {.diffuser_path = Z_IMAGE("diffusion.gguf"), .text_encoder_path = Z_IMAGE("llm.gguf")},
+        {.diffuser_path = Z_IMAGE("diffusers"), .text_encoder_path = Z_IMAGE("vae.safetensors")},
         {.path = SMALLEST_MODEL, .memory_limit_bytes = TR_MIB}};
     assert_int_not_equal(rig_open(r, wrong[(size_t)number % TR_COUNT(wrong)]), TARE_OK);
     rig_close(r);
 }
 
 static void failed_loads_leave_nothing(void **state) {
-    assert_int_equal(growth_over(*state, fail_to_load, SANITIZED ? 8 : 400), 0);
+    assert_int_equal(growth_over(*state, fail_to_load, SANITIZED ? 9 : 400), 0);
 }
 
 static void reload_in_one_runtime(rig *r, int number) {
@@ -180,6 +214,8 @@ int main(void) {
         TEST(a_thousand_captions_in_one_session_leave_nothing),
         TEST(a_thousand_cycles_with_a_caption_leave_nothing),
         TEST(cycles_of_every_way_to_see_leave_nothing),
+        TEST(a_hundred_cycles_with_a_picture_leave_nothing),
+        TEST(a_diffuser_keeps_no_thread_or_memory_between_pictures),
         TEST(failed_loads_leave_nothing),
         TEST(a_runtime_without_a_model_keeps_no_thread_or_file),
         TEST(a_thousand_sleeps_leave_nothing),

@@ -96,6 +96,42 @@ static void opening_an_encoder_survives(void **state) {
     sweep(*state, small_seeing(EXPERTS_FOLDER, false), job_named("load"));
 }
 
+/* A diffuser keeps nothing between calls, so one serves the whole sweep. A picture takes too long
+ * to follow every failure, and follows each pass. */
+static void sweep_diffuser(rig *r, recipe from, const job *work) {
+    static test_allocator allocator;
+    test_allocator_init(&allocator);
+    from.allocator = &allocator.table;
+    open_rig(r, from);
+    long idle_blocks = atomic_load(&allocator.live_blocks), calls = atomic_load(&allocator.calls);
+    uint64_t expected = digest_of(r, work);
+    calls = atomic_load(&allocator.calls) - calls;
+    long stride = full_run() && !SANITIZED ? 1 : 1 + calls / (SANITIZED ? 6 : 40);
+    for (int keep_failing = 0; keep_failing < 2; keep_failing++) {
+        allocator.keep_failing = keep_failing;
+        for (long n = calls - keep_failing * stride / 2; n > 0; n -= stride) {
+            allocator.fail_at = atomic_load(&allocator.calls) + n;
+            tare_status status = work->run(r);
+            if (status != TARE_ERROR_MEMORY || atomic_load(&allocator.live_blocks) != idle_blocks)
+                fail_msg("%s, allocation %ld of %ld: status %d, %ld blocks left: %s", work->name, n,
+                         calls, status, atomic_load(&allocator.live_blocks) - idle_blocks,
+                         r->err.message);
+        }
+        allocator.fail_at = 0;
+        assert_int_equal(digest_of(r, work), expected);
+    }
+    rig_close(r);
+    assert_true(calls > 0 && atomic_load(&allocator.live_blocks) == 0);
+}
+
+static void painting_survives(void **state) {
+    for (int which = 0; which < PAINTING_MODELS; which++) {
+        sweep_diffuser(*state, painting(which), job_named("load_diffuser"));
+        sweep_diffuser(*state, painting(which), job_named("plan_picture"));
+    }
+    sweep_diffuser(*state, painting(SEPARATE_FILES), job_named("picture_to_picture"));
+}
+
 static bool open_and_close(const tare_allocator *allocator, void *context, tare_error *err) {
     rig *r = context;
     recipe from = small(SMALLEST_MODEL, false);
@@ -139,6 +175,7 @@ int main(void) {
         TEST(a_step_that_fails_changes_no_session),
         TEST(seeing_survives),
         TEST(opening_an_encoder_survives),
+        TEST(painting_survives),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

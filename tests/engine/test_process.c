@@ -27,14 +27,20 @@ static int status_of_child(rig *r, child_fn *run) {
 }
 
 static const char *refuse_all_then_close(rig *r) {
-    for (size_t i = 0; i < job_count; i++)
-        if (jobs[i].run(r) != TARE_ERROR_FORKED)
-            return jobs[i].name;
+    const job *all = r->diffuser ? picture_jobs : jobs;
+    for (size_t i = 0; i < (r->diffuser ? picture_job_count : job_count); i++)
+        if (all[i].run(r) != TARE_ERROR_FORKED)
+            return all[i].name;
     uint64_t descriptors = tr_process_usage_now().descriptors;
     tare_session_close(r->session);
     tare_model_close(r->model);
+    tare_diffuser_close(r->diffuser);
     rig_close(r);
     return tr_process_usage_now().descriptors < descriptors ? NULL : "the file stayed open";
+}
+
+static const job *usual_job(const rig *r) {
+    return job_named(r->diffuser ? "picture_to_picture" : "caption");
 }
 
 static const char *start_afresh(rig *r) {
@@ -42,21 +48,25 @@ static const char *start_afresh(rig *r) {
     recipe from = r->recipe;
     from.threads = SANITIZED ? 1 : 2; /* ThreadSanitizer allows no new thread after a fork */
     rig_close(r);
-    if (rig_open(r, from) != TARE_OK || job_named("caption")->run(r) != TARE_OK)
+    if (rig_open(r, from) != TARE_OK || usual_job(r)->run(r) != TARE_OK)
         return "a new runtime failed";
     rig_close(r);
     return r->digest == parents_answer ? NULL : "the answer differs";
 }
 
-static void a_child_gets_errors_and_may_close_or_start_afresh(void **state) {
-    rig *r = *state;
-    recipe from = seeing(DENSE_GGUF);
+static void fork_between_calls(rig *r, recipe from) {
     from.threads = 3;
     open_rig(r, from);
-    uint64_t answer = digest_of(r, job_named("caption"));
+    uint64_t answer = digest_of(r, usual_job(r));
     assert_int_equal(status_of_child(r, refuse_all_then_close), 0);
     assert_int_equal(status_of_child(r, start_afresh), 0);
-    assert_int_equal(digest_of(r, job_named("caption")), answer);
+    assert_int_equal(digest_of(r, usual_job(r)), answer);
+    rig_close(r);
+}
+
+static void a_child_gets_errors_and_may_close_or_start_afresh(void **state) {
+    fork_between_calls(*state, seeing(DENSE_GGUF));
+    fork_between_calls(*state, painting(SEPARATE_FILES));
 }
 
 typedef struct talker {
@@ -93,15 +103,17 @@ static void a_fork_in_the_middle_of_another_threads_call_is_no_worse(void **stat
         skip(); /* the sanitizer's own locks do not survive it */
     fork_during(*state, (recipe){0}, job_named("chat"));
     fork_during(*state, seeing(DENSE_GGUF), job_named("encode_and_step"));
+    fork_during(*state, painting(SEPARATE_FILES), job_named("picture_to_picture"));
 }
 
 static void copy_model_file(temp_folder *to, const char *name) {
-    static char data[4 * TR_MIB];
+    static char data[8 * TR_MIB];
     char path[TEMP_PATH_BYTES];
     snprintf(path, sizeof path, "%s/%s", TEST_MODELS, name);
     FILE *file = fopen(path, "rb");
     assert_non_null(file);
     size_t size = fread(data, 1, sizeof data, file);
+    assert_true(size < sizeof data);
     fclose(file);
     temp_folder_write(to, name, data, size);
 }
@@ -142,6 +154,15 @@ static void open_a_copy(rig *r, temp_folder *folder, const stored_model *model, 
 
 typedef enum change { OVERWRITE, TRUNCATE, REPLACE } change;
 
+static void change_file(temp_folder *folder, const char *name, change kind) {
+    if (kind == REPLACE)
+        temp_folder_remove(folder, name);
+    FILE *file = temp_folder_fopen(folder, name, kind == OVERWRITE ? "r+b" : "wb");
+    if (kind != TRUNCATE)
+        fputs("something else", file);
+    fclose(file);
+}
+
 /* After a change, a job must either report it or give what it gave before. */
 static void run_after(rig *r, const stored_model *model, change kind, bool copy_weights) {
     temp_folder folder;
@@ -152,14 +173,8 @@ static void run_after(rig *r, const stored_model *model, change kind, bool copy_
     for (size_t i = 0; i < job_count; i++)
         expected[i] = jobs[i].is_slow || !can_run(r, &jobs[i]) ? 0 : digest_of(r, &jobs[i]);
 
-    for (size_t i = 0; i < TR_COUNT(model->files) && model->files[i]; i++) {
-        if (kind == REPLACE)
-            temp_folder_remove(&folder, model->files[i]);
-        FILE *file = temp_folder_fopen(&folder, model->files[i], kind == OVERWRITE ? "r+b" : "wb");
-        if (kind != TRUNCATE)
-            fputs("something else", file);
-        fclose(file);
-    }
+    for (size_t i = 0; i < TR_COUNT(model->files) && model->files[i]; i++)
+        change_file(&folder, model->files[i], kind);
 
     bool exposed = kind != REPLACE && !copy_weights;
     const char *changed = model->projector ? model->projector : model->name;
@@ -195,12 +210,103 @@ static void a_file_replaced_by_name_or_copied_at_load_may_change(void **state) {
     }
 }
 
+/* ---- A diffuser's files ---- */
+
+enum { TRANSFORMER, TEXT_ENCODER, VAE, LORA, DIFFUSER_FILES };
+
+static const char *const diffuser_files[DIFFUSER_FILES] = {
+    "z-image-tiny/diffusion-q8_0.gguf", "z-image-tiny/llm.gguf", "z-image-tiny/vae.safetensors",
+    "z-image-tiny/loras/fused.safetensors"};
+
+static void open_a_copied_diffuser(rig *r, temp_folder *folder) {
+    static char paths[DIFFUSER_FILES][TEMP_PATH_BYTES];
+    temp_folder_open(folder);
+    for (size_t i = 0; i < DIFFUSER_FILES; i++) {
+        copy_model_file(folder, diffuser_files[i]);
+        memcpy(paths[i], temp_folder_path(folder, diffuser_files[i]), TEMP_PATH_BYTES);
+    }
+    open_rig(r, (recipe){.diffuser_path = paths[TRANSFORMER],
+                         .text_encoder_path = paths[TEXT_ENCODER],
+                         .vae_path = paths[VAE],
+                         .lora_path = paths[LORA]});
+}
+
+static void a_diffusers_file_may_be_replaced_but_not_changed(void **state) {
+    rig *r = *state;
+    const job *work = job_named("text_to_picture");
+    for (int i = 0; i < 3 * LORA; i++) {
+        const char *name = diffuser_files[i / 3];
+        temp_folder folder;
+        open_a_copied_diffuser(r, &folder);
+        uint64_t expected = i % 3 == REPLACE ? digest_of(r, work) : 0;
+        change_file(&folder, name, (change)(i % 3));
+        if (i % 3 == REPLACE) {
+            assert_int_equal(digest_of(r, work), expected);
+        } else {
+            assert_fails(r, work->run(r), TARE_ERROR_CHANGED);
+            assert_non_null(strstr(r->err.message, name));
+        }
+        rig_close(r);
+        temp_folder_close(&folder);
+    }
+}
+
+typedef struct truncation {
+    temp_folder folder;
+    const char *name;
+    int calls_left;
+} truncation;
+
+static bool truncate_in_time(void *user, uint64_t done, uint64_t total) {
+    (void)done, (void)total;
+    truncation *t = user;
+    if (--t->calls_left == 0)
+        change_file(&t->folder, t->name, TRUNCATE);
+    return true;
+}
+
+static bool ignore_preview(void *user, const tare_preview *preview) {
+    (void)user, (void)preview;
+    return true;
+}
+
+/* Reading a page that is gone would end the process. A file may have been read for the last time.
+ */
+static void a_file_truncated_during_a_picture_is_an_error_or_does_no_harm(void **state) {
+    rig *r = *state;
+    for (size_t file = 0; file < DIFFUSER_FILES; file++) {
+        uint64_t expected = 0;
+        int noticed = 0;
+        truncation t = {.name = diffuser_files[file]};
+        for (int call = 0; t.calls_left <= 0; call += call && !full_run() ? 3 + 4 * SANITIZED : 1) {
+            picture_parts parts;
+            open_a_copied_diffuser(r, &t.folder);
+            tare_picture_options options = elaborate_picture(r, &parts);
+            options.on_preview = ignore_preview;
+            options.on_progress = truncate_in_time;
+            options.user = &t;
+            t.calls_left = call;
+            tare_status status = generate(r, &options);
+            expected = call ? expected : r->digest;
+            if (status == TARE_ERROR_CHANGED && strstr(r->err.message, t.name))
+                noticed++;
+            else if (status != TARE_OK || r->digest != expected)
+                fail_msg("%s, callback %d: status %d: %s", t.name, call, status, r->err.message);
+            rig_close(r);
+            temp_folder_close(&t.folder);
+        }
+        assert_true(noticed > 0);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_child_gets_errors_and_may_close_or_start_afresh),
         TEST(a_fork_in_the_middle_of_another_threads_call_is_no_worse),
         TEST(a_file_overwritten_or_truncated_between_calls_is_an_error),
         TEST(a_file_replaced_by_name_or_copied_at_load_may_change),
+        TEST(a_diffusers_file_may_be_replaced_but_not_changed),
+        TEST(a_file_truncated_during_a_picture_is_an_error_or_does_no_harm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

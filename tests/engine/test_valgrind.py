@@ -28,7 +28,7 @@ def bytes_in_use(build_dir, models, plugin):
     def run(memory, *names):
         command = ["valgrind", "--fair-sched=try", "--error-exitcode=99"]
         command += [build_dir / "tests" / "engine_host", memory, plugin]
-        command += [name if name == "--mmproj" else models / name for name in names]
+        command += [name if name.startswith("--") else models / name for name in names]
         result = subprocess.run(command, capture_output=True, text=True, timeout=600)
         assert result.returncode == 0, result.stderr
         return int(re.search(r"in use at exit: ([\d,]+) bytes", result.stderr)[1].replace(",", ""))
@@ -48,6 +48,12 @@ def test_nothing_is_in_use_after_captions(bytes_in_use):
 @pytest.mark.parametrize("memory", ["heap", "pages"])
 def test_nothing_is_in_use_after_other_models(bytes_in_use, memory):
     assert bytes_in_use(memory, "tiny-llama.gguf", "tiny-moe-mixed.gguf", "tiny-qwen3vlmoe") == 0
+
+
+@pytest.mark.full
+def test_nothing_is_in_use_after_pictures(bytes_in_use):
+    lora = "z-image-tiny/loras/split.safetensors"
+    assert bytes_in_use("heap", "--lora", lora, "z-image-tiny/diffusers") == 0
 
 
 def test_one_lost_block_is_seen(bytes_in_use):

@@ -1,8 +1,8 @@
-/* A host for valgrind to watch: engine_host MEMORY PLUGIN [--mmproj PROJECTOR] MODEL...
+/* A host for valgrind to watch: engine_host MEMORY PLUGIN [--mmproj|--lora FILE] MODEL...
  *
- * Runs every job on each model. PLUGIN is jobs.c linked to libtare.so, or "-" for the static copy
- * in this program. MEMORY is "pages", "heap" (whose every block valgrind sees), or "leaky", a heap
- * that loses one block. */
+ * Runs every job on each model, which after --lora is a diffusers folder. PLUGIN is jobs.c linked
+ * to libtare.so, or "-" for the static copy in this program. MEMORY is "pages", "heap" (whose every
+ * block valgrind sees), or "leaky", a heap that loses one block. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,7 +25,7 @@ static int fail(const char *message) {
 
 int main(int argc, char **argv) {
     if (argc < 4)
-        return fail("usage: engine_host pages|heap|leaky PLUGIN [--mmproj PROJECTOR] MODEL...");
+        return fail("usage: engine_host pages|heap|leaky PLUGIN [--mmproj|--lora FILE] MODEL...");
     test_allocator heap;
     test_allocator_init(&heap);
     honest_release = heap.table.release;
@@ -47,8 +47,10 @@ int main(int argc, char **argv) {
         tare_error err;
         bool has_projector = strcmp(argv[i], "--mmproj") == 0 && i + 2 < argc;
         from.projector_path = has_projector ? argv[i + 1] : NULL;
-        i += has_projector ? 2 : 0;
+        from.lora_path = strcmp(argv[i], "--lora") == 0 && i + 2 < argc ? argv[i + 1] : NULL;
+        i += has_projector || from.lora_path ? 2 : 0;
         from.path = argv[i];
+        from.diffuser_path = from.lora_path ? argv[i] : NULL;
         if (!run(from, &err))
             return fail(err.message);
     }

@@ -1,6 +1,7 @@
 #include "support/jobs.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -55,7 +56,20 @@ tare_status rig_open_runtime(rig *r, recipe from) {
     return tare_backend_load(r->runtime, "vulkan", from.vulkan_library, &r->err);
 }
 
+static tare_diffuser *open_diffuser(rig *r) {
+    const recipe *from = &r->recipe;
+    tare_diffuser_options options = TARE_DIFFUSER_OPTIONS_INIT;
+    options.text_encoder_path = from->text_encoder_path;
+    options.vae_path = from->vae_path;
+    options.device = model_options_of(from).device;
+    options.device_budget_bytes = from->device_budget_bytes;
+    options.stream_weights = from->stream_weights;
+    return tare_diffuser_load(r->runtime, from->diffuser_path, &options, &r->err);
+}
+
 tare_status rig_load(rig *r) {
+    if (r->recipe.diffuser_path)
+        return (r->diffuser = open_diffuser(r)) ? TARE_OK : r->err.status;
     tare_model_options options = model_options_of(&r->recipe);
     r->model = tare_model_load(r->runtime, r->recipe.path, &options, &r->err);
     r->session = r->model ? tare_session_open(r->model, NULL, &r->err) : NULL;
@@ -336,6 +350,81 @@ static tare_status measure_and_resize(rig *r) {
     return digest_if_ok(r, status, resized, sizeof resized);
 }
 
+/* ---- Generating pictures ---- */
+
+tare_picture_options small_picture(rig *r) {
+    tare_picture_options options = TARE_PICTURE_OPTIONS_INIT;
+    options.prompt = "sunset";
+    options.width = options.height = 16;
+    options.steps = 1;
+    options.seed = 7;
+    options.user = r;
+    return options;
+}
+
+static bool digest_preview(void *user, const tare_preview *preview) {
+    const tare_image *image = &preview->image;
+    return digest_text(user, (const char *)preview->latent,
+                       preview->latent_count * sizeof(float)) &&
+           digest_text(user, (const char *)image->pixels,
+                       3 * (size_t)image->width * (size_t)image->height);
+}
+
+tare_picture_options elaborate_picture(rig *r, picture_parts *parts) {
+    paint(parts->pixels, sizeof parts->pixels, 1);
+    parts->source = (tare_image){parts->pixels, .width = 21, .height = 13};
+    parts->lora = (tare_lora){r->recipe.lora_path, 0.75};
+    tare_picture_options options = small_picture(r);
+    options.negative_prompt = "rain";
+    options.guidance = 2;
+    options.steps = 2;
+    options.source = &parts->source;
+    options.strength = 1;
+    options.loras = &parts->lora;
+    options.lora_count = 1;
+    options.on_preview = digest_preview;
+    options.preview_shrink = 2;
+    return options;
+}
+
+tare_status generate(rig *r, const tare_picture_options *options) {
+    size_t size = 3 * (size_t)options->width * (size_t)options->height;
+    uint8_t *pixels = malloc(size);
+    tare_status status = tare_diffuser_generate(r->diffuser, options, pixels, NULL, &r->err);
+    digest_if_ok(r, status, pixels, size);
+    free(pixels);
+    return status;
+}
+
+static tare_status load_diffuser(rig *r) {
+    tare_diffuser *diffuser = open_diffuser(r);
+    if (!diffuser)
+        return r->err.status;
+    uint64_t shared_bytes = tare_diffuser_memory(diffuser).total.shared_bytes;
+    tare_diffuser_close(diffuser);
+    return digest_if_ok(r, TARE_OK, &shared_bytes, sizeof shared_bytes);
+}
+
+static tare_status plan_picture(rig *r) {
+    picture_parts parts;
+    tare_picture_options options = elaborate_picture(r, &parts);
+    tare_plan stated = TARE_PLAN_INIT;
+    tare_status status = tare_diffuser_plan(r->diffuser, &options, &stated, &r->err);
+    return digest_if_ok(r, status, &stated.memory.total, sizeof stated.memory.total);
+}
+
+static tare_status text_to_picture(rig *r) {
+    tare_picture_options options = small_picture(r);
+    return generate(r, &options);
+}
+
+static tare_status picture_to_picture(rig *r) {
+    picture_parts parts;
+    tare_picture_options options = elaborate_picture(r, &parts);
+    options.steps = 1;
+    return generate(r, &options);
+}
+
 /* ---- All of them ---- */
 
 const job jobs[] = {
@@ -365,6 +454,15 @@ const job jobs[] = {
 
 const size_t job_count = COUNT(jobs);
 
+const job picture_jobs[] = {
+    {"load_diffuser", load_diffuser, .opens_path = true},
+    {"plan_picture", plan_picture, .reads_weights = false},
+    {"text_to_picture", text_to_picture, .reads_weights = true},
+    {"picture_to_picture", picture_to_picture, .reads_weights = true},
+};
+
+const size_t picture_job_count = COUNT(picture_jobs);
+
 bool can_run(const rig *r, const job *work) {
     return !work->sees || tare_model_get_info(r->model)->feature_size > 0;
 }
@@ -372,7 +470,9 @@ bool can_run(const rig *r, const job *work) {
 bool run_every_job(recipe from, tare_error *err) {
     rig r;
     bool ok = rig_open(&r, from) == TARE_OK;
-    for (size_t i = 0; ok && i < job_count; i++)
+    for (size_t i = 0; ok && r.diffuser && i < picture_job_count; i++)
+        ok = picture_jobs[i].run(&r) == TARE_OK;
+    for (size_t i = 0; ok && r.model && i < job_count; i++)
         ok = jobs[i].is_slow || !can_run(&r, &jobs[i]) || jobs[i].run(&r) == TARE_OK;
     rig_close(&r);
     *err = r.err;

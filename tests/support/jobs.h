@@ -24,6 +24,9 @@ typedef struct recipe {
     int32_t gpu_layers, cpu_expert_layers;
     bool stream_weights, encoder_on_cpu;
 
+    /* With these, a rig has a diffuser, and no model or session. */
+    const char *diffuser_path, *text_encoder_path, *vae_path, *lora_path;
+
     tare_isolation isolate;
     const char *worker_path;
 } recipe;
@@ -32,12 +35,13 @@ typedef struct recipe {
 #define BEST_DEVICE ""
 #define NO_LAYERS (-1)
 
-/* A runtime with a model and a session. */
+/* A runtime with a model and a session, or with a diffuser. */
 typedef struct rig {
     recipe recipe;
     tare_runtime *runtime;
     tare_model *model;
     tare_session *session;
+    tare_diffuser *diffuser;
     uint64_t digest; /* of all that jobs have produced */
     tare_error err;
 } rig;
@@ -60,6 +64,22 @@ tare_chat_options answer_options(rig *r, int32_t tokens);
 /* Fills an image with seeded noise. */
 void paint(uint8_t *pixels, size_t size, uint32_t seed);
 
+/* One step of the smallest picture. */
+tare_picture_options small_picture(rig *r);
+
+/* Two steps from a source, with guidance, the recipe's LoRA and previews. It points into `parts`.
+ */
+typedef struct picture_parts {
+    uint8_t pixels[3 * 21 * 13];
+    tare_image source;
+    tare_lora lora;
+} picture_parts;
+
+tare_picture_options elaborate_picture(rig *r, picture_parts *parts);
+
+/* Adds the pixels to the digest. */
+tare_status generate(rig *r, const tare_picture_options *options);
+
 /* A job closes what it opens, and gives the same digest whatever the session held before. */
 typedef struct job {
     const char *name;
@@ -74,9 +94,13 @@ typedef struct job {
 extern const job jobs[];
 extern const size_t job_count;
 
+/* The same, for a rig with a diffuser. */
+extern const job picture_jobs[];
+extern const size_t picture_job_count;
+
 bool can_run(const rig *r, const job *work);
 
-/* Opens, runs every job that the model can and that is not slow, and closes. */
+/* Opens, runs every job that the rig can and that is not slow, and closes. */
 bool run_every_job(recipe from, tare_error *err);
 
 #endif

@@ -9,7 +9,12 @@ import pytest
 
 FOLDER = Path(__file__).parent
 
-FULL = ("any_call_may_fail_with_some_", "any_call_may_fail_with_an_", "any_call_may_fail_while_a_")
+FULL = (
+    "any_call_may_fail_with_some_",
+    "any_call_may_fail_with_an_",
+    "any_call_may_fail_while_a_",
+    "after_its_worker_dies",
+)
 SANITIZED = ("whole_models_", "any_call_may_fail_while_streaming")
 
 # The two back ends share their code, so the quick run gives HIP what differs.
@@ -26,7 +31,7 @@ def case(backend, program, name):
 CASES = [
     case(backend, program, name)
     for backend in ("cuda", "hip")
-    for program in ("faults", "lifecycle")
+    for program in ("faults", "lifecycle", "pictures")
     for name in re.findall(r"GPU_TEST\((\w+)\)", (FOLDER / f"tool_{program}.c").read_text())
     if backend == "cuda" or "_cuda_" not in name
 ]

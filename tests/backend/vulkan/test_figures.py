@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from support.mappings import survey
 
 ROOT = Path(__file__).resolve().parents[3]
 KIB, MIB = 1 << 10, 1 << 20
@@ -86,26 +87,6 @@ def test_a_hundred_cycles_grow_no_more_than_a_bare_programs(usage, pipelines, mo
 
 
 # ---- While streaming ----
-
-
-def survey(pid, model):
-    """Sums a process's mappings: those of the model, and the memory that no file stands behind.
-
-    Private_Clean is no guide: it counts every page of the page cache that one process maps."""
-    sums, name = Counter(), ""
-    for line in Path(f"/proc/{pid}/smaps").read_text().splitlines():
-        key, *fields = line.split(maxsplit=5)
-        if not key.endswith(":"):
-            name = fields[4] if len(fields) > 4 else ""
-            sums["writable"] += name == str(model) and fields[0] != "r--s"
-        elif name == str(model):
-            if key in ("Anonymous:", "Swap:", "Locked:"):
-                sums["model_private"] += int(fields[0]) * KIB
-            elif key == "Rss:":
-                sums["model_resident"] += int(fields[0]) * KIB
-        elif key == ("Rss:" if name.endswith("(deleted)") else "Anonymous:"):
-            sums["private"] += int(fields[0]) * KIB  # a newer lavapipe's buffers are in a memfd
-    return sums
 
 
 def test_the_survey_sees_a_page_that_turned_private(models):
