@@ -92,7 +92,7 @@ static bool run(app_context *app, void *settings, tare_error *err) {
     image_settings *s = settings;
     watch w = {0};
     default_to_little_work(s);
-    if (!image_prepare(&w.job, app, s, err) ||
+    if (!image_prepare(&w.job, app, s, err) || !image_locate(&w.job, app, err) ||
         !(w.pixels = TR_NEW(&app->arena, uint8_t, image_pixel_bytes(&w.job), err)))
         return false;
     memset(w.pixels, 0, image_pixel_bytes(&w.job)); /* touched now, or they would look kept */

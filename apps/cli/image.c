@@ -178,7 +178,8 @@ static bool run(app_context *app, void *settings, tare_error *err) {
         return TR_FAIL(err, TARE_ERROR_ARGUMENT, "no prompt: give -p TEXT or --prompt-file FILE");
     if (s->seed > INT64_MAX - (s->count - 1))
         return TR_FAIL(err, TARE_ERROR_ARGUMENT, "-s/--seed: the last of -b would pass 2^63");
-    bool ok = find_paths(&b, s, err) && image_open(&b.job, err) && image_check_fit(&b.job, err);
+    bool ok = find_paths(&b, s, err) && image_locate(&b.job, app, err) && image_open(&b.job, err) &&
+              image_check_fit(&b.job, err);
     if (ok) {
         warn_of_guidance(app, &b.job);
         placement_tell(&b.job.where, app);

@@ -8,6 +8,17 @@
 
 /* ---- Preparing ---- */
 
+static bool check_model(const image_settings *s, tare_error *err) {
+    bool has_other = s->model.path || s->model.hub_repo || s->model.hub_file;
+    if (has_other && s->transformer_path)
+        return TR_FAIL(err, TARE_ERROR_ARGUMENT,
+                       "%s and --diffusion-model each name a model; give only one",
+                       s->model.path ? "-m" : "-hf");
+    return has_other || s->transformer_path ||
+           TR_FAIL(err, TARE_ERROR_ARGUMENT,
+                   "no model: give --diffusion-model, --llm and --vae, or -m FOLDER");
+}
+
 static bool read_prompt(tr_arena *arena, const char *flag, const char *path, const char **prompt,
                         tare_error *err) {
     if (!path)
@@ -75,14 +86,8 @@ static tare_picture_options options_from(const image_settings *s) {
 
 bool image_prepare(image_job *job, app_context *app, image_settings *s, tare_error *err) {
     tr_arena *arena = &app->arena;
-    *job = (image_job){s, .path = s->model.path ? s->model.path : s->transformer_path};
-    if (!job->path)
-        return TR_FAIL(err, TARE_ERROR_ARGUMENT,
-                       "no model: give --diffusion-model, --llm and --vae, or -m FOLDER");
-    if (s->model.path && s->transformer_path)
-        return TR_FAIL(err, TARE_ERROR_ARGUMENT,
-                       "-m and --diffusion-model each name a model; give only one");
-    if (!image_settle_backend(s, err) ||
+    *job = (image_job){.settings = s};
+    if (!check_model(s, err) || !image_settle_backend(s, err) ||
         !read_prompt(arena, "--prompt", s->prompt_path, &s->prompt, err) ||
         !read_prompt(arena, "--negative-prompt", s->negative_prompt_path, &s->negative_prompt, err))
         return false;
@@ -91,11 +96,21 @@ bool image_prepare(image_job *job, app_context *app, image_settings *s, tare_err
            settle_size(job, arena, err);
 }
 
+bool image_locate(image_job *job, app_context *app, tare_error *err) {
+    image_settings *s = job->settings;
+    if (!s->transformer_path && !model_locate(app, &s->model, err))
+        return false;
+    job->path = s->transformer_path ? s->transformer_path : s->model.path;
+    return true;
+}
+
 /* ---- Calling the library ---- */
 
 /* Replaces the name of the argument that a message begins with. Tells whether there was one. */
 static bool name_flag(const image_settings *s, tare_error *err) {
-    const char *const flags[][2] = {{"path", s->model.path ? "-m" : "--diffusion-model"},
+    const char *const flags[][2] = {{"path", s->transformer_path ? "--diffusion-model"
+                                             : s->model.hub_repo ? "-hf"
+                                                                 : "-m"},
                                     {"text_encoder_path", "--llm"},
                                     {"vae_path", "--vae"},
                                     {"tokenizer_path", "--tokenizer"},

@@ -6,7 +6,7 @@
 
 /* It points into itself, so it stays where it was prepared. */
 typedef struct image_job {
-    const image_settings *settings;
+    image_settings *settings;
     const char *path; /* of the transformer, or the folder */
     tare_picture_options options;
     tare_image source;
@@ -19,6 +19,9 @@ typedef struct image_job {
 
 /* Checks the settings, and reads the prompts and the source. Sets the seed if it is random. */
 bool image_prepare(image_job *job, app_context *app, image_settings *settings, tare_error *err);
+
+/* Sets the path, downloading the model if -hf named it. */
+bool image_locate(image_job *job, app_context *app, tare_error *err);
 
 /* Opens a runtime, loads the diffuser and plans a picture. Close it, even if this fails. */
 bool image_open(image_job *job, tare_error *err);

@@ -48,8 +48,11 @@ extern const flag_spec sd_flags[];
 
 /* The groups of a command whose settings are an image_settings. */
 #define IMAGE_FLAG_GROUPS                                                                          \
-    {"Model", image_file_flags, 0}, {"Picture", image_picture_flags, 0},                           \
-        {"Output", image_output_flags, 0}, {"Running", image_running_flags, 0},                    \
+    {"Model", image_file_flags, 0},                                                                \
+        {"The transformer or the folder, from the hub", model_source_flags,                        \
+         offsetof(image_settings, model)},                                                         \
+        {"Picture", image_picture_flags, 0}, {"Output", image_output_flags, 0},                    \
+        {"Running", image_running_flags, 0},                                                       \
         {"GPU", device_placement_flags, offsetof(image_settings, model.device)},                   \
         {"Its driver", device_driver_flags, offsetof(image_settings, model.device)}, {             \
         NULL, sd_flags, 0                                                                          \

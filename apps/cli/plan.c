@@ -187,7 +187,7 @@ static void count_program(whole_plan *plan, uint64_t bytes) {
 static bool run_for_diffuser(app_context *app, void *settings, tare_error *err) {
     image_settings *s = settings;
     image_job job;
-    if (!image_prepare(&job, app, s, err))
+    if (!image_prepare(&job, app, s, err) || !image_locate(&job, app, err))
         return false;
     uint64_t before = tr_process_usage_now().private_bytes;
     bool ok = image_open(&job, err);

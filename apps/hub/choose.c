@@ -8,6 +8,7 @@
 
 #define MAX_PATH_BYTES 1024
 #define MAX_OFFER_BYTES 700 /* of the names that an error suggests */
+#define PIPELINE_INDEX "model_index.json"
 #define SHARD_PATTERN "-00000-of-00000"
 #define SHARD_BYTES (sizeof SHARD_PATTERN - 1)
 
@@ -311,6 +312,42 @@ static bool choose_folder(const hub_job *job, const hub_listing *listing, hub_ch
     return true;
 }
 
+/* Leaves out variants, such as model.fp16.safetensors. */
+static bool is_of_part(const char *path, const char *folder) {
+    if (strncmp(path, folder, strlen(folder)) != 0 || strchr(path + strlen(folder), '/'))
+        return false;
+    const char *ending = strchr(path, '.');
+    return ending && (strcmp(ending, ".json") == 0 || strcmp(ending, ".safetensors") == 0 ||
+                      strcmp(ending, ".safetensors.index.json") == 0);
+}
+
+/* A diffusers repository has a folder for each part. */
+static bool choose_pipeline(const hub_job *job, const hub_listing *listing, hub_choice *choice) {
+    static const struct {
+        const char *folder, *extension; /* of a file that it must have */
+    } parts[] = {{"transformer/", ".safetensors"},
+                 {"text_encoder/", ".safetensors"},
+                 {"vae/", ".safetensors"},
+                 {"tokenizer/", ".json"},
+                 {"scheduler/", ".json"}};
+    for (size_t i = 0; i < TR_COUNT(parts); i++) {
+        bool is_there = false;
+        for (const hub_file *file = listing->files; file < listing->files + listing->count;
+             file++) {
+            name n = name_of(file->path);
+            if (!is_of_part(file->path, parts[i].folder) || n.shard != 1)
+                continue;
+            if (!need_shards(job, listing, file, choice))
+                return false;
+            is_there |= strcmp(n.extension, parts[i].extension) == 0;
+        }
+        if (!is_there)
+            return TR_FAIL(job->err, TARE_ERROR_FILE, "it is a diffusers pipeline with no %s*%s",
+                           parts[i].folder, parts[i].extension);
+    }
+    return need(job, find_path(listing, PIPELINE_INDEX), choice);
+}
+
 bool hub_choose(const hub_job *job, hub_listing *listing, hub_choice *choice) {
     *choice = (hub_choice){.needed.commit = listing->commit};
     if (listing->count)
@@ -325,7 +362,8 @@ bool hub_choose(const hub_job *job, hub_listing *listing, hub_choice *choice) {
     for (size_t i = 0; !model && i < TR_COUNT(default_quants); i++)
         model = find_gguf(listing, default_quants[i]);
     if (!model && !(model = find_gguf(listing, NULL)))
-        return choose_folder(job, listing, choice);
+        return find_path(listing, PIPELINE_INDEX) ? choose_pipeline(job, listing, choice)
+                                                  : choose_folder(job, listing, choice);
     if (!need_shards(job, listing, model, choice))
         return false;
     choice->model = choice->needed.files[0].path;

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 COMMANDS = ["run", "plan", "audit", "bench", "perplexity", "inspect", "tokenize", "template"]
-COMMANDS += ["devices"]
+COMMANDS += ["devices", "image"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -21,7 +21,8 @@ def test_help_fits_a_terminal_and_lists_each_flag_once(succeed, command):
 
 
 def test_the_manual_names_every_flag(succeed, request):
-    manual = (request.config.rootpath / "docs" / "cli.md").read_text()
+    docs = request.config.rootpath / "docs"
+    manual = (docs / "cli.md").read_text() + (docs / "image.md").read_text()
     documented = set(re.findall(r"(?<![-\w])-[-\w]+", manual))
     for command in COMMANDS:
         for line in re.findall(

@@ -100,9 +100,22 @@ def test_a_repository_without_gguf_gives_a_folder_of_just_what_is_read(hub, user
     assert {p.name: p.read_bytes() for p in folder.iterdir()} == {n: hub.files[n] for n in wanted}
 
 
+def test_a_diffusers_repository_gives_a_folder_of_its_parts(hub, user):
+    wanted = ["model_index.json", "scheduler/scheduler_config.json", "tokenizer/tokenizer.json"]
+    wanted += ["vae/config.json", "vae/model.safetensors", "text_encoder/model.safetensors"]
+    wanted += ["transformer/model.safetensors.index.json"]
+    wanted += [f"transformer/model-0000{i}-of-00002.safetensors" for i in (1, 2)]
+    hub.hold(*wanted, "assets/a.json", "vae/model.fp16.safetensors", "vae/old/model.safetensors")
+    folder = user.pull()
+    assert folder == user.folder / "snapshots" / hub.commit
+    found = [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
+    assert sorted(found) == sorted(wanted)
+
+
 @pytest.mark.parametrize(
     ("names", "quant", "cause"),
     [
+        (["model_index.json", "unet/model.safetensors"], "", "no transformer/*.safetensors"),
         ([], "", "no GGUF or safetensors model"),
         ([*FOLDER, "pytorch_model.bin"], "", "no GGUF or safetensors model"),
         (["adapter.safetensors"], "", "no config.json"),
