@@ -8,9 +8,10 @@
 
 static bool stands_for_folder(const char *path) {
     tr_path_kind kind = tr_path_kind_of(path);
+    tr_text name = tr_text_of(path);
     return kind == TR_PATH_FOLDER ||
-           (kind == TR_PATH_FILE &&
-            tr_text_ends_with(tr_text_of(path), tr_text_of(".safetensors")));
+           (kind == TR_PATH_FILE && (tr_text_ends_with(name, tr_text_of(".safetensors")) ||
+                                     tr_text_ends_with(name, tr_text_of(".sft"))));
 }
 
 bool tr_weights_open(tr_weights *weights, tr_account *account, const char *path,
