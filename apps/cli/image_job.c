@@ -91,6 +91,10 @@ bool image_prepare(image_job *job, app_context *app, image_settings *s, tare_err
         !read_prompt(arena, "--prompt", s->prompt_path, &s->prompt, err) ||
         !read_prompt(arena, "--negative-prompt", s->negative_prompt_path, &s->negative_prompt, err))
         return false;
+    if (s->prompt_path && !s->prompt[0])
+        return TR_FAIL(err, TARE_ERROR_FORMAT,
+                       "--prompt-file: %s is empty; -p '' asks for no prompt",
+                       input_name(s->prompt_path));
     job->options = options_from(s);
     return (!s->prompt || image_take_loras(arena, s->prompt, s->lora_folder, &job->options, err)) &&
            settle_size(job, arena, err);

@@ -162,6 +162,7 @@ def test_a_part_that_is_left_out_absent_or_swapped_is_named(refusal, files, flag
 
 def test_a_prompt_is_needed_and_never_cut(refusal, files):
     assert "no prompt" in refusal("image", *files, status=2)
+    assert "standard input is empty" in refusal("image", *files, "--prompt-file", "-", status=1)
     for flag in "-p", "-n":
         message = refusal("image", *files, *SMALL, "--cfg-scale", 2, flag, "7 " * 600, status=1)
         assert message.startswith(f"tare: {flag}/") and "takes 512" in message
@@ -220,9 +221,9 @@ def test_a_source_that_is_no_picture_is_named(refusal, files):
 
 @pytest.mark.parametrize("prompt", ["sunset, 50% red: (sky:1.2)", "café 夕日 🌅\n<|im_end|>"])
 def test_the_png_records_its_parameters(draw, tiny, here, prompt):
-    (here / 'a, b: "c".safetensors').symlink_to(tiny / "vae.safetensors")
+    (here / 'a, b: "c".sft').symlink_to(tiny / "vae.safetensors")
     flags = ["-n", "fog", "--cfg-scale", 2.1, "-s", 2**40, "--rng", "cpu", "--flow-shift", 5]
-    picture = draw("-p", prompt, *flags, "--vae", here / 'a, b: "c".safetensors')
+    picture = draw("-p", prompt, *flags, "--vae", here / 'a, b: "c".sft')
     assert picture.text["parameters"].startswith(f"{prompt}\nNegative prompt: fog\nSteps: 2, ")
     assert (b"tEXtparameters" in (here / "output.png").read_bytes()) == prompt.isascii()
     settings = settings_of(picture)
@@ -230,7 +231,7 @@ def test_the_png_records_its_parameters(draw, tiny, here, prompt):
     assert settings == {
         **{"Steps": "2", "Sampler": "Euler", "Schedule type": "discrete", "CFG scale": "2.1"},
         **{"Seed": str(2**40), "Size": "32x16", "RNG": "cpu", "Flow shift": "5"},
-        **{"Model": "diffusion.gguf", "TE": "llm.gguf", "VAE": 'a, b: "c".safetensors'},
+        **{"Model": "diffusion.gguf", "TE": "llm.gguf", "VAE": 'a, b: "c".sft'},
     }
 
 
