@@ -43,6 +43,13 @@ static tr_value dense(const transformer *t, tr_value x, const char *name, uint32
     return adapt(t, name, x, tr_linear(t->b, x, name, width));
 }
 
+static tr_value biased(const transformer *t, tr_value x, const char *name, uint32_t width) {
+    t->b->needs_biases = true;
+    tr_value y = dense(t, x, name, width);
+    t->b->needs_biases = false;
+    return y;
+}
+
 static void project(const transformer *t, tr_value x, tr_value qkv[3]) {
     static const char names[3][16] = {"attention.to_q", "attention.to_k", "attention.to_v"};
     if (tr_find_tensor(t->b, "attention.qkv"))
@@ -102,7 +109,7 @@ static tr_value run_blocks(transformer *t, const char *prefix, tr_value x, tr_va
     tr_value angles = tr_angles(b, &t->rotation);
     t->naming.layer_prefix = prefix;
     for (b->layer = 0; b->layer < MAX_BLOCKS && tr_find_tensor(b, "ffn_norm1"); b->layer++) {
-        tr_value factors = time ? dense(t, time, "adaLN_modulation.0", 4 * t->width) : 0;
+        tr_value factors = time ? biased(t, time, "adaLN_modulation.0", 4 * t->width) : 0;
         tr_value h = attend(t, enter(t, x, "attention_norm1", factors, 0), angles);
         x = leave(t, x, h, "attention_norm2", factors, 1);
         h = feed_forward(t, enter(t, x, "ffn_norm1", factors, 2));
@@ -122,7 +129,7 @@ static void refine(transformer *t, tr_z_image *model) {
     tr_builder *b = t->b;
     model->states = tr_input(b, model->state_width);
     tr_value x = tr_rms_norm(b, model->states, "cap_embedder.0", t->epsilon);
-    x = pad(t, dense(t, x, "cap_embedder.1", t->width), "cap_pad_token");
+    x = pad(t, biased(t, x, "cap_embedder.1", t->width), "cap_pad_token");
     model->refined = tr_result(b, run_blocks(t, "context_refiner.", x, 0));
 }
 
@@ -133,17 +140,17 @@ static void step(transformer *t, tr_z_image *model, tr_scene scene) {
     model->text = tr_with_rows(b, tr_input(b, t->width), tr_scene_text_rows(scene));
     model->patches = tr_input(b, patch_width);
 
-    tr_value time = tr_silu(b, dense(t, model->time, "t_embedder.mlp.0", 0), 0);
-    time = dense(t, time, "t_embedder.mlp.2", 0);
-    tr_value x = pad(t, dense(t, model->patches, "x_embedder", t->width), "x_pad_token");
+    tr_value time = tr_silu(b, biased(t, model->time, "t_embedder.mlp.0", 0), 0);
+    time = biased(t, time, "t_embedder.mlp.2", 0);
+    tr_value x = pad(t, biased(t, model->patches, "x_embedder", t->width), "x_pad_token");
     x = run_blocks(t, "noise_refiner.", x, time);
 
     model->joint_op = model->step.op_count;
     x = run_blocks(t, "layers.", tr_concat(b, x, tr_scene_image_rows(scene), model->text), time);
 
-    tr_value factors = dense(t, tr_silu(b, time, 0), "final_layer.adaLN_modulation.1", t->width);
+    tr_value factors = biased(t, tr_silu(b, time, 0), "final_layer.adaLN_modulation.1", t->width);
     x = tr_modulate(b, tr_layer_norm(b, x, NULL, FINAL_EPSILON), TR_BY_ONE_MORE, factors, 0, 0);
-    model->change = tr_result(b, dense(t, x, "final_layer.linear", patch_width));
+    model->change = tr_result(b, biased(t, x, "final_layer.linear", patch_width));
 }
 
 /* ---- Settings ---- */
