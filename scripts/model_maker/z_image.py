@@ -66,7 +66,8 @@ def _write_safetensors(path: Path, tensors: list[Tensor], kind: Type) -> None:
     text += b" " * (-len(text) % 8)
     with replacing(path) as draft, draft.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
-        file.writelines(encode(random_floats(tensor), kind).data for tensor in tensors)
+        for tensor in tensors:  # flat, because `gguf` is slow over short rows
+            file.write(encode(random_floats(tensor).ravel(), kind).data)
 
 
 def write_parts(folder: Path, model: ZImage) -> None:
