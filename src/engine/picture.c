@@ -75,8 +75,8 @@ static bool tokenize(tr_picture *p, const char *prompt, tr_tokens *tokens) {
 static bool read_cues(tr_picture *p) {
     const tare_picture_options *o = &p->options;
     const char *prompts[] = {o->prompt, o->negative_prompt ? o->negative_prompt : ""};
-    p->cue_count = !o->steps ? 0 : o->guidance == 1 ? 1 : 2;
-    for (size_t i = 0; i < p->cue_count; i++) {
+    size_t count = p->cue_count = !o->steps ? 0 : o->guidance == 1 ? 1 : 2;
+    for (size_t i = 0; i < count; i++) {
         tr_cue *cue = &p->cues[i];
         if (prompts[i] && !tokenize(p, prompts[i], &cue->tokens))
             return TR_FAIL_IN(&p->call.err, "%s", i ? "negative_prompt" : "prompt");

@@ -50,7 +50,7 @@ static void choose_source(tr_op *op, const tr_bands *x, const tr_bands *y, uint3
     uint32_t own = x->count > 1 ? band : 0, first = own - (own && resampling != TR_HALVED);
     for (uint32_t i = 0; i < TR_SOURCE_BANDS; i++)
         op->in[i] = first + i < TR_MIN(own + 2, x->count) ? x->values[first + i] : 0;
-    int32_t top = (int32_t)top_of(y, band), source_top = (int32_t)top_of(x, first);
+    int32_t top = (int32_t)top_of(y, band), source_top = first ? (int32_t)top_of(x, first) : 0;
     op->convolution.top = resampling == TR_HALVED    ? 2 * top - source_top
                           : resampling == TR_DOUBLED ? top - 1 - 2 * source_top
                                                      : top - 1 - source_top;
