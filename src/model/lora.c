@@ -135,14 +135,19 @@ bool tr_loras_adapt(const tr_builder *b, tr_loras loras, const char *name) {
     return false;
 }
 
-tr_value tr_loras_apply(tr_builder *b, tr_loras loras, const char *name, tr_value x, tr_value y,
-                        uint32_t part, uint32_t parts) {
+tr_value tr_loras_apply(tr_builder *b, tr_loras loras, tr_lora_target target, tr_value x,
+                        tr_value y) {
     for (size_t i = 0; i < loras.count && !b->failed; i++) {
         const tr_lora *lora = &loras.items[i];
-        layer *l = find(b, lora, name);
+        layer *own = find(b, lora, target.name);
+        layer *other = target.other_name ? find(b, lora, target.other_name) : NULL;
+        layer *l = own ? own : other;
         if (!l)
             continue;
         l->is_used = true;
+        if (other)
+            other->is_used = true;
+        uint32_t part = own ? 0 : target.part, parts = own ? 1 : target.parts;
         uint32_t from = b->program->values[x].width, to = b->program->values[y].width * parts;
         if (l->tensors[DOWN]->shape[0] != from || l->tensors[UP]->shape[1] != to)
             tr_builder_fail(b, TARE_ERROR_FORMAT,

@@ -28,8 +28,15 @@ bool tr_lora_check_used(const tr_lora *lora, tare_error *err);
 /* `name` is in the builder's present layer, and is taken as it is spelled. */
 bool tr_loras_adapt(const tr_builder *b, tr_loras loras, const char *name);
 
-/* Adds to `y` what the adapters make of `x`, where `y` is part `part` of `parts` of the layer. */
-tr_value tr_loras_apply(tr_builder *b, tr_loras loras, const char *name, tr_value x, tr_value y,
-                        uint32_t part, uint32_t parts);
+/* A layer, which may also go by another name, as part `part` of `parts`. Some trainers write an
+ * adapter under both names, and then only the first counts. */
+typedef struct tr_lora_target {
+    const char *name, *other_name;
+    uint32_t part, parts;
+} tr_lora_target;
+
+/* Adds to `y`, the layer's result, what the adapters make of `x`. */
+tr_value tr_loras_apply(tr_builder *b, tr_loras loras, tr_lora_target target, tr_value x,
+                        tr_value y);
 
 #endif

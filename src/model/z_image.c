@@ -35,8 +35,9 @@ typedef struct transformer {
 static tr_value adapt(const transformer *t, const char *name, tr_value x, tr_value y) {
     for (size_t i = 0; i < TR_COUNT(diffusers_aliases); i++)
         if (strcmp(diffusers_aliases[i].name, name) == 0)
-            y = tr_loras_apply(t->b, t->loras, diffusers_aliases[i].alias, x, y, 0, 1);
-    return tr_loras_apply(t->b, t->loras, name, x, y, 0, 1);
+            return tr_loras_apply(t->b, t->loras,
+                                  (tr_lora_target){diffusers_aliases[i].alias, name, 0, 1}, x, y);
+    return tr_loras_apply(t->b, t->loras, (tr_lora_target){.name = name}, x, y);
 }
 
 static tr_value dense(const transformer *t, tr_value x, const char *name, uint32_t width) {
@@ -58,8 +59,8 @@ static void project(const transformer *t, tr_value x, tr_value qkv[3]) {
         for (uint32_t i = 0; i < 3; i++)
             qkv[i] = tr_linear(t->b, x, names[i], t->width);
     for (uint32_t i = 0; i < 3; i++)
-        qkv[i] =
-            adapt(t, names[i], x, tr_loras_apply(t->b, t->loras, "attention.qkv", x, qkv[i], i, 3));
+        qkv[i] = tr_loras_apply(t->b, t->loras, (tr_lora_target){names[i], "attention.qkv", i, 3},
+                                x, qkv[i]);
 }
 
 static tr_value attend(const transformer *t, tr_value x, tr_value angles) {
@@ -194,6 +195,7 @@ static void read_settings(transformer *t, tr_z_image *model) {
     tr_settings s = tr_part_settings(b, "ZImageTransformer2DModel");
     t->epsilon = (float)tr_setting_real(&s, NULL, "norm_eps", 1e-5);
     read_rotation(t, &s);
+    tr_find_tensor(b, "norm_final"); /* ComfyUI has saved one, and computes nothing with it */
 }
 
 /* A checkpoint may hold the transformer beside other models. NULL if there is none. */
