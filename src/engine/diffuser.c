@@ -10,6 +10,7 @@
 #include "model/z_image.h"
 
 #define USUAL_SHIFT 3
+#define ROWS_PER_SPARE_ROW 16 /* at least: Qwen3 pads its 151,669 tokens to 151,936 rows */
 
 static const struct {
     const char *argument, *folder, *noun;
@@ -100,7 +101,16 @@ static bool open_part(tare_diffuser *d, tr_part part, tare_error *err) {
     return part == TR_VOCABULARY || check_kind(d, part, err) || tr_diffuser_blame(d, part, err);
 }
 
-static bool open_tokenizer(tare_diffuser *d, tare_error *err) {
+/* Another model's smaller vocabulary would give tokens that all have rows, and a wrong picture. */
+static bool check_tokenizer(const tare_diffuser *d, uint32_t rows, tare_error *err) {
+    uint32_t tokens = (uint32_t)tr_tokenizer_get_info(d->tokenizer)->size;
+    return tokens >= rows - rows / ROWS_PER_SPARE_ROW ||
+           TR_FAIL(err, TARE_ERROR_FORMAT,
+                   "the tokenizer has %u tokens, and the text encoder has %u; give Qwen3's",
+                   (unsigned)tokens, (unsigned)rows);
+}
+
+static bool open_tokenizer(tare_diffuser *d, uint32_t rows, tare_error *err) {
     const tr_weights *encoder = &d->parts[TR_TEXT_ENCODER];
     const char *own = d->paths[TR_TEXT_ENCODER];
     if (encoder->container == TR_CONTAINER_FOLDER &&
@@ -116,7 +126,7 @@ static bool open_tokenizer(tare_diffuser *d, tare_error *err) {
     if (part == TR_VOCABULARY && !open_part(d, part, err))
         return false;
     d->tokenizer = tr_tokenizer_open(&d->vocabulary_arena, &d->parts[part], err);
-    return d->tokenizer || name_argument(part, err);
+    return (d->tokenizer && check_tokenizer(d, rows, err)) || name_argument(part, err);
 }
 
 static bool read_shift(tare_diffuser *d, const char *path, tr_arena *arena, tare_error *err) {
@@ -146,8 +156,8 @@ static bool check_fit(const tare_diffuser *d, tr_part part, const char *what, ui
     return tr_diffuser_blame(d, part, err);
 }
 
-/* By building the programs of the smallest picture. */
-static bool check_parts(tare_diffuser *d, tr_arena *arena, tare_error *err) {
+/* By building the programs of the smallest picture. Gives the rows of the table of tokens. */
+static bool check_parts(tare_diffuser *d, tr_arena *arena, uint32_t *rows, tare_error *err) {
     tr_z_image transformer;
     tr_text_encoder encoder;
     tr_autoencoder vae;
@@ -159,6 +169,7 @@ static bool check_parts(tare_diffuser *d, tr_arena *arena, tare_error *err) {
         return tr_diffuser_blame(d, TR_TEXT_ENCODER, err);
     if (!tr_autoencoder_build(&vae, arena, &d->parts[TR_VAE], false, 1, 1, err))
         return tr_diffuser_blame(d, TR_VAE, err);
+    *rows = encoder.program.weights[encoder.table].rows;
     return check_fit(d, TR_TEXT_ENCODER, "values for a token",
                      encoder.program.values[encoder.states].width, transformer.state_width, err) &&
            check_fit(d, TR_VAE, "latent channels", vae.channels, transformer.channels, err);
@@ -176,9 +187,10 @@ static bool load(tr_call *call, tare_diffuser *d, const char *path) {
     for (tr_part part = 0; ok && part < TR_VOCABULARY; part++)
         ok = open_part(d, part, err);
     tr_arena scratch = tr_arena_make(account, TARE_FOR_STRUCTURE);
-    ok = ok && check_parts(d, &scratch, err) && read_shift(d, path, &scratch, err);
+    uint32_t rows = 0;
+    ok = ok && check_parts(d, &scratch, &rows, err) && read_shift(d, path, &scratch, err);
     tr_arena_release(&scratch);
-    ok = ok && open_tokenizer(d, err);
+    ok = ok && open_tokenizer(d, rows, err);
     d->loading_peak_bytes = atomic_load(&account->peak_private_bytes);
     return ok;
 }

@@ -1,5 +1,7 @@
 #include "model/text_encoder.h"
 
+#include <stdio.h>
+
 #include "base/error.h"
 #include "model/architectures.h"
 
@@ -36,6 +38,7 @@ bool tr_text_encoder_configure(tr_weights *weights, tare_error *err) {
     tr_naming naming = naming_of(weights);
     tr_builder b = tr_builder_start(&unused, &weights->arena, weights, &naming, err);
     unsigned width = tr_tensor_side(&b, "token_embd", 1, TR_MAX_WIDTH);
+    tr_bind_weight(&b, "output_norm", 1, width); /* a lone shard would pass for a shallower model */
     b.layer = 0;
     unsigned hidden_width = tr_tensor_side(&b, "ffn_gate", 0, TR_MAX_WIDTH);
     unsigned head_size = tr_tensor_side(&b, "attn_q_norm", 0, TR_MAX_HEAD_SIZE);
@@ -71,5 +74,13 @@ bool tr_text_encoder_build(tr_text_encoder *encoder, tr_arena *arena, const tr_w
     program->embeddings = tr_input(&b, decoder.width);
     decoder.given_embeddings = tr_scale(&b, program->embeddings, tr_read_scale(&b, "token_embd"));
     encoder->states = b.failed ? 0 : tr_result(&b, tr_forward_qwen3(&b, &decoder));
-    return tr_builder_end(&b);
+
+    /* A layer's unknown tensor, such as scales for blocks of weights, would change its result. */
+    char layers[32];
+    snprintf(layers, sizeof layers, "%s%s", naming.root, naming.layer_prefix);
+    naming.shared_prefix = layers;
+    naming.owns_prefix = true;
+    b.layer = (int)decoder.layers - 1;
+    tr_pass_over_layer(&b);
+    return tr_builder_finish(&b);
 }

@@ -78,6 +78,9 @@ tr_weight tr_bind_part(tr_builder *b, tr_weight whole, uint32_t index, uint32_t 
 /* Decodes a small vector, for use while building. */
 void tr_read_vector(tr_builder *b, const char *name, float *out, uint32_t count);
 
+/* Counts the present layer's tensors as used. */
+void tr_pass_over_layer(tr_builder *b);
+
 /* What NAME.weight is to be multiplied by, as 8-bit floats often are; or 1. */
 float tr_read_scale(tr_builder *b, const char *name);
 

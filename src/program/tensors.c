@@ -50,6 +50,13 @@ const tr_tensor *tr_find_tensor(tr_builder *b, const char *name) {
     return find(b, spell(b, name, 0, ".weight"));
 }
 
+void tr_pass_over_layer(tr_builder *b) {
+    full_name prefix = spell(b, "", 0, "");
+    for (size_t i = 0; !b->failed && i < b->weights->tensor_count; i++)
+        if (tr_text_starts_with(b->weights->tensors[i].name, tr_text_of(prefix.text)))
+            b->used[i] = true;
+}
+
 /* Outermost first, as people write shapes. */
 static const char *format_shape(const uint64_t shape[TR_MAX_RANK], char out[SHAPE_TEXT_BYTES]) {
     int axis = TR_MAX_RANK - 1, size = 0;
@@ -231,11 +238,12 @@ void tr_read_vector(tr_builder *b, const char *name, float *out, uint32_t count)
 }
 
 float tr_read_scale(tr_builder *b, const char *name) {
+    /* Beside wider floats, ComfyUI's older name still scales, and the other may only record how
+     * they could be quantised. */
     const tr_tensor *weight = tr_find_tensor(b, name);
-    if (!weight || !tr_type_is_fp8(weight->type))
-        return 1;
-    const tr_tensor *tensor = find(b, spell(b, name, 0, ".weight_scale"));
-    tensor = tensor ? tensor : find(b, spell(b, name, 0, ".scale_weight"));
+    const tr_tensor *tensor = find(b, spell(b, name, 0, ".scale_weight"));
+    if (!tensor && weight && tr_type_is_fp8(weight->type))
+        tensor = find(b, spell(b, name, 0, ".weight_scale"));
     float scale = 1;
     if (tensor && !tr_weights_scalar(b->weights, tensor, &scale, b->err))
         b->failed = true;
