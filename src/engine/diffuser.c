@@ -91,6 +91,8 @@ static bool check_kind(const tare_diffuser *d, tr_part part, tare_error *err) {
 
 static bool open_part(tare_diffuser *d, tr_part part, tare_error *err) {
     tr_weights_options options = {.skip_tensors = part == TR_VOCABULARY, .is_part = true};
+    if (!d->paths[part] && part != TR_VOCABULARY && kinds[part].is_one(&d->parts[TR_TRANSFORMER]))
+        d->paths[part] = d->paths[TR_TRANSFORMER]; /* a checkpoint that holds all three */
     if (!d->paths[part]) {
         tr_error_set(err, TARE_ERROR_ARGUMENT, "none was given, and the model needs %s",
                      kinds[part].noun);

@@ -50,14 +50,8 @@ static void enter_level(coder *c, int level, int block) {
 
 /* A checkpoint may hold the autoencoder beside other models. NULL if there is none. */
 static const char *find_root(const tr_weights *weights) {
-    static const char roots[][20] = {"", "vae.", "first_stage_model."};
-    for (size_t i = 0; i < TR_COUNT(roots); i++) {
-        char name[48];
-        snprintf(name, sizeof name, "%.19sdecoder.conv_in.weight", roots[i]);
-        if (tr_weights_tensor(weights, tr_text_of(name)))
-            return roots[i];
-    }
-    return NULL;
+    static const char *const roots[] = {"", "vae.", "first_stage_model.", NULL};
+    return tr_weights_root(weights, roots, "decoder.conv_in.weight");
 }
 
 bool tr_is_autoencoder(const tr_weights *weights) {

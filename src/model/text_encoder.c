@@ -8,13 +8,14 @@
 #define QWEN3_BASE 1000000
 #define QWEN3_CONTEXT_TOKENS 40960
 
-/* A folder that was saved without its output layer has no root. NULL if there is no such model. */
+/* A folder that was saved without its output layer has no root, and ComfyUI's checkpoints have a
+ * long one. NULL if there is no such model. */
 static const char *find_root(const tr_weights *weights) {
-    if (tr_weights_tensor(weights, tr_text_of("model.embed_tokens.weight")))
-        return "model.";
-    bool is_there = tr_weights_tensor(weights, tr_text_of("embed_tokens.weight")) ||
-                    tr_weights_tensor(weights, tr_text_of("token_embd.weight"));
-    return is_there ? "" : NULL;
+    static const char *const roots[] = {"model.", "", "text_encoders.qwen3_4b.transformer.model.",
+                                        NULL};
+    return tr_weights_tensor(weights, tr_text_of("token_embd.weight"))
+               ? ""
+               : tr_weights_root(weights, roots, "embed_tokens.weight");
 }
 
 bool tr_is_text_encoder(const tr_weights *weights) {
@@ -76,7 +77,7 @@ bool tr_text_encoder_build(tr_text_encoder *encoder, tr_arena *arena, const tr_w
     encoder->states = b.failed ? 0 : tr_result(&b, tr_forward_qwen3(&b, &decoder));
 
     /* A layer's unknown tensor, such as scales for blocks of weights, would change its result. */
-    char layers[32];
+    char layers[64];
     snprintf(layers, sizeof layers, "%s%s", naming.root, naming.layer_prefix);
     naming.shared_prefix = layers;
     naming.owns_prefix = true;

@@ -1,7 +1,6 @@
 #include "model/z_image.h"
 
 #include <math.h>
-#include <stdio.h>
 
 #include "model/decoder.h"
 
@@ -200,14 +199,8 @@ static void read_settings(transformer *t, tr_z_image *model) {
 
 /* A checkpoint may hold the transformer beside other models. NULL if there is none. */
 static const char *find_root(const tr_weights *weights) {
-    static const char roots[][24] = {"", "model.diffusion_model.", "diffusion_model."};
-    for (size_t i = 0; i < TR_COUNT(roots); i++) {
-        char name[48];
-        snprintf(name, sizeof name, "%.23scap_pad_token", roots[i]);
-        if (tr_weights_tensor(weights, tr_text_of(name)))
-            return roots[i];
-    }
-    return NULL;
+    static const char *const roots[] = {"", "model.diffusion_model.", "diffusion_model.", NULL};
+    return tr_weights_root(weights, roots, "cap_pad_token");
 }
 
 bool tr_is_z_image(const tr_weights *weights) {

@@ -2,6 +2,7 @@
 #include "weights/weights.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "weights/bytes.h"
 #include "weights/reader.h"
@@ -41,6 +42,16 @@ bool tr_weights_check(const tr_weights *weights, tare_error *err) {
 
 const tr_tensor *tr_weights_tensor(const tr_weights *weights, tr_text name) {
     return tr_name_index_find(&weights->tensor_index, name);
+}
+
+const char *tr_weights_root(const tr_weights *weights, const char *const *roots, const char *name) {
+    for (; *roots; roots++) {
+        char full[128];
+        snprintf(full, sizeof full, "%s%s", *roots, name);
+        if (tr_weights_tensor(weights, tr_text_of(full)))
+            break;
+    }
+    return *roots;
 }
 
 bool tr_weights_scalar(const tr_weights *weights, const tr_tensor *tensor, float *value,

@@ -103,6 +103,9 @@ const tr_tensor *tr_weights_tensor(const tr_weights *weights, tr_text name);
 const tr_json *tr_weights_value(const tr_weights *weights, const char *key);
 const tr_gguf_array *tr_weights_array(const tr_weights *weights, const char *key);
 
+/* The first of the prefixes, which end with NULL, under which there is such a tensor; or NULL. */
+const char *tr_weights_root(const tr_weights *weights, const char *const *roots, const char *name);
+
 /* Reads a tensor that is one finite number. The error does not name the file. */
 bool tr_weights_scalar(const tr_weights *weights, const tr_tensor *tensor, float *value,
                        tare_error *err);

@@ -28,6 +28,19 @@ def test_the_norm_that_comfyui_saved_is_passed_over(tmp_path):
     np.testing.assert_array_equal(painted(source=saved), painted(source=plain))
 
 
+def test_a_checkpoint_that_holds_every_part(tmp_path):
+    parts = {
+        "model.diffusion_model.": made.transformer_weights(),
+        "text_encoders.qwen3_4b.transformer.": made.text_weights(),
+        "text_encoders.qwen3_4b.": {"logit_scale": torch.tensor(4.6)},
+        "vae.": made.vae_weights(),
+    }
+    weights = {root + name: v for root, part in parts.items() for name, v in part.items()}
+    whole = made.save(tmp_path / "whole.safetensors", weights)
+    pixels = painted(source=whole, text_encoder=None, vae=None, tokenizer=FILES["text_encoder"])
+    np.testing.assert_allclose(pixels.astype(int), painted(), atol=1)
+
+
 def test_scale_weight_also_scales_wider_floats(tmp_path):
     weights, layer = made.text_weights(), "model.layers.0.mlp.down_proj"
     expected = painted(**bare_text_encoder(tmp_path, weights))
