@@ -9,8 +9,8 @@ static const char *const part_names[PART_COUNT] = {
     [PART_TEXT_ENCODER] = "te clip text textencoder textencoders conditioner cond llm t5 t5xxl",
     [PART_VAE] = "vae firststage autoencoder tae",
     [PART_DEFAULT] = "all default *",
-    [PART_ABSENT] = "clipvision vision controlnet control photomaker photomakerid pmid photo "
-                    "upscaler esrgan hires detector adetailer yolo"};
+    [PART_ABSENT] = ("clipvision vision controlnet control photomaker photomakerid pmid photo "
+                     "upscaler esrgan hires detector adetailer yolo")};
 
 static bool is_among(const char *word, const char *words) {
     for (tr_text rest = tr_text_of(words); rest.data;)
