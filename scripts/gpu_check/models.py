@@ -33,6 +33,8 @@ def models_of_the_tests() -> list[Path]:
     return [path for path in found if "mmproj" not in path.name]
 
 
+TINY_Z_IMAGE = ROOT / "build" / "models" / "z-image-tiny"  # likewise
+
 _QWEN3 = Shape(
     architecture="qwen3",
     layers=28,

@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpu_check.models import LLAMA, QWEN3, TINY_LLAMA, TINY_QWEN3, models_of_the_tests
+from gpu_check.models import LLAMA, QWEN3, TINY_LLAMA, TINY_QWEN3, TINY_Z_IMAGE, models_of_the_tests
+from gpu_check.pictures import judge_picture
 from gpu_check.promises import GENERATED, PROMPT, judge_memory, judge_speed
 from gpu_check.running import Failure, Part, Skip, Words, mebibytes, rate
 
@@ -109,6 +110,18 @@ class Checks:
             raise Failure("Nothing ran on the device.")
         if not divergence <= MOST_DIVERGENCE:
             raise Failure(f"Its predictions are more than {MOST_DIVERGENCE} from the CPU's.")
+
+    def picture(self, flags: Words, part: Part) -> None:
+        if not TINY_Z_IMAGE.is_dir():
+            raise Skip(f"`scripts/make-model z-image-tiny {TINY_Z_IMAGE}` has not written it")
+        ours, theirs = self.folder / "device.png", self.folder / "cpu.png"
+        job: Words = ["-m", TINY_Z_IMAGE / "diffusers", "-p", "sunset", "-s", 1, "--steps", 2]
+        job += ["-W", 32, "-H", 16] if self.is_brief else ["-W", 400, "-H", 528]
+        on_device: Words = [*self.setting.tare("image", self.backend), *job, *flags, "-o", ours]
+        if part.run(*on_device, "--backend", self.device["name"]).json()["device"] == "CPU":
+            raise Failure("Nothing ran on the device.")
+        part.run(*self.setting.tare("image"), *job, "-o", theirs, "--backend", "cpu").check()
+        judge_picture(ours, theirs, part)
 
     def in_a_host(self, company: str, part: Part) -> None:
         self.skip_if_sanitized("Python cannot load a sanitized library")
@@ -260,6 +273,11 @@ class Checks:
             for name, flags in PLACEMENTS.items():
                 work = partial(self.whole_model, model, flags)
                 yield Part("Whole models against the CPU", f"{model.stem}, {name}", work)
+        table = "Pictures against the CPU"
+        yield Part(table, "Z-Image", partial(self.picture, []))
+        if not self.setting.quick:
+            flags: Words = ["--offload-to-cpu", "--gpu-paths-off", "import"]
+            yield Part(table, "Z-Image, streamed", partial(self.picture, flags))
 
     def timed_models(self) -> list[Path]:
         if self.setting.emulates:

@@ -5,13 +5,17 @@ import re
 import subprocess
 import sys
 import time
+from functools import partial
 from math import prod
 from pathlib import Path
 
+import numpy as np
+import PIL.Image
 import pytest
 from gguf import GGUFReader, dequantize
 from gpu_check.building import amd_targets, nvidia_targets
 from gpu_check.models import LLAMA, TINY_LLAMA, TINY_QWEN3
+from gpu_check.pictures import judge_picture, pixels_of
 from gpu_check.promises import judge_memory, judge_speed
 from gpu_check.running import Part
 from model_maker.shape import tensors_of
@@ -79,6 +83,17 @@ def test_the_timed_llama_has_the_published_count_of_weights():
     assert sum(prod(tensor.sizes) for tensor in tensors_of(LLAMA.shape)) == 6_738_415_616
 
 
+def test_pictures_are_read_as_pillow_wrote_them_and_judged_by_the_worst_pixel(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 9, (40, 21, 3)).cumsum(0).cumsum(1) // 16 % 250
+    paths = [tmp_path / f"{levels}.png" for levels in range(4)]
+    for path in paths:
+        PIL.Image.fromarray(pixels.astype(np.uint8)).save(path, optimize=True)
+        assert pixels_of(path) == pixels.astype(np.uint8).tobytes()
+        pixels[-1, -1, -1] += 1
+    parts = [performed(partial(judge_picture, path, paths[0])) for path in paths]
+    assert [part.result for part in parts] == ["passed"] * 3 + ["FAILED"]
+
+
 def test_only_the_local_cards_targets_are_built(tmp_path):
     assert nvidia_targets("9.0\n12.0\n9.0\n6.1\n") == ["90", "120"]
     assert nvidia_targets("NVIDIA-SMI has failed") == []
@@ -130,7 +145,12 @@ def test_both_emulated_cards_pass_what_can_be_run(check, cuda_standin):
     status, report = check("--emulate", "--quick")
     assert status == 0, report
     for card in report.split("\n## ")[2:]:
-        for name in ("with every path", "sleep and wake", f"random-{TINY_QWEN3.name}, streamed"):
+        for name in (
+            "with every path",
+            "sleep and wake",
+            "Z-Image",
+            f"random-{TINY_QWEN3.name}, streamed",
+        ):
             assert results(card)[name] == "passed"
         assert "this is the emulator" in card
     assert re.findall(r"^## (\w+):", report, re.MULTILINE) == ["CUDA0", "HIP0"]
