@@ -199,6 +199,7 @@ def check(case, folder, environment=None, **load):
     model = case.make(folder)
     outcome = paint(model.load | load, case.options | {"loras": model.loras}, environment)
     judge().expect(case.options, model.changes, model.quantised).assert_met_by(outcome)
+    return outcome
 
 
 def text_states(build_dir, prompt, environment=None, device="cpu"):

@@ -17,20 +17,28 @@ PATIENCE_SECONDS = 900
 class Outcome:
     latents: list[np.ndarray]  # after each step
     pixels: np.ndarray  # from 0 to 255, by row, column and colour
+    plan: object = None  # tare's
 
 
 def _paint_here(load, options):
     import tare
+    from tare._library import checked, lib
+    from tare.runtime import runtime_of
 
-    previews = []
+    previews, load = [], dict(load)
+    backend, library = load.pop("driver", (None, None))
     with tare.Diffuser(**load) as diffuser:
+        if backend:  # the bindings take only the system's drivers
+            runtime = runtime_of(diffuser._handle)
+            checked(lib.tare_backend_load, runtime, backend.encode(), bytes(library))
+        plan = diffuser.plan(**options) if backend else None
         painting = diffuser.generate(**options, on_preview=previews.append, preview_shrink=0)
-    return [preview.latent for preview in previews], painting.pixels
+    return [preview.latent for preview in previews], painting.pixels, plan
 
 
 def paint(load, options, environment=None):
-    """`load` is for tare.Diffuser, and `options` for its `generate`. Fails if Vulkan's validation
-    layer complains."""
+    """`load` is for tare.Diffuser, and `options` for its `generate`. The first may also have a
+    "driver": a back end's name and its library. Fails if Vulkan's validation layer complains."""
     if environment is None:
         return Outcome(*_paint_here(load, options))
     with tempfile.TemporaryDirectory() as folder:

@@ -14,6 +14,7 @@ FULL = (
     "any_call_may_fail_with_an_",
     "any_call_may_fail_while_a_",
     "after_its_worker_dies",
+    "any_call_may_fail_during_",
 )
 SANITIZED = ("whole_models_", "any_call_may_fail_while_streaming")
 
