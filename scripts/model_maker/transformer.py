@@ -12,7 +12,7 @@ from model_maker.values import Floats
 
 LATENT_CHANNELS = 16
 PATCH_WIDTH = 2 * 2 * LATENT_CHANNELS
-TIME_WIDTH, TIME_HIDDEN = 256, 1024
+TIME_WIDTH = 256
 
 DIFFUSERS_SPELLINGS = {
     "attention.q_norm": "attention.norm_q",
@@ -30,6 +30,7 @@ class Transformer:
     heads: int
     head_size: int
     state_width: int  # the text encoder's
+    time_hidden: int = 1024  # diffusers has no other
 
     @property
     def width(self) -> int:
@@ -70,8 +71,8 @@ def _block(shape: Transformer, block: str, *, timed: bool) -> Iterator[Tensor]:
 
 def tensors_of(shape: Transformer) -> Iterator[Tensor]:
     width, time_width = shape.width, min(shape.width, TIME_WIDTH)
-    yield from _linear("t_embedder.mlp.0", TIME_HIDDEN, TIME_WIDTH)
-    yield from _linear("t_embedder.mlp.2", time_width, TIME_HIDDEN)
+    yield from _linear("t_embedder.mlp.0", shape.time_hidden, TIME_WIDTH)
+    yield from _linear("t_embedder.mlp.2", time_width, shape.time_hidden)
     yield _norm("cap_embedder.0", shape.state_width)
     yield from _linear("cap_embedder.1", width, shape.state_width)
     yield from _linear("x_embedder", width, PATCH_WIDTH)
