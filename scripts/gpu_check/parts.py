@@ -276,7 +276,7 @@ class Checks:
         table = "Pictures against the CPU"
         yield Part(table, "Z-Image", partial(self.picture, []))
         if not self.setting.quick:
-            flags: Words = ["--offload-to-cpu", "--gpu-paths-off", "import"]
+            flags = ["--offload-to-cpu", "--gpu-paths-off", "import"]
             yield Part(table, "Z-Image, streamed", partial(self.picture, flags))
 
     def timed_models(self) -> list[Path]:

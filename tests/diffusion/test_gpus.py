@@ -168,13 +168,14 @@ def watch(process, weights):
         ("debian", 32, ""),
         ("conda", 128, ""),
         ("debian", 128, NO_IMPORTS),
+        ("debian", 1024, f"{NO_IMPORTS} broken=anything poison=0"),
         ("hip", 16, ""),
         ("hip", 64, ""),
     ],
     quick=[("hip", 16, "")],
 )
 def test_sd_clis_command_leaves_no_private_page(gpu, side, settings, build_dir, tmp_path):
-    """But for its size, which would take a software device many minutes."""
+    """Its own size would take a software device many minutes, so that runs without kernels."""
     transformer = TINY / "diffusion-q8_0.gguf"
     weights = [path.resolve() for path in (transformer, FILES["text_encoder"], FILES["vae"])]
     flags = ["--cfg-scale", 1, "--steps", 9, "-W", side, "-H", side]
