@@ -18,7 +18,7 @@ from ._library import checked, lib
 from .errors import ArgumentError
 from .hub import PARTS, locate_parts
 from .pictures import Picture, pixels_of
-from .runtime import Closable, RuntimeOptions, open_in_runtime, runtime_of
+from .runtime import Closable, RuntimeOptions, c_device, open_in_runtime, runtime_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -124,9 +124,9 @@ def _c_loras(loras: Loras) -> list[_structs.Lora]:
         loras = [loras]
     structs = []
     for each in loras:
-        path, strength = each if isinstance(each, tuple | list) and len(each) == 2 else (each, 1)
-        lora = _structs.Lora(c_path(path, "one of the loras"), 1)
-        structs.append(fill(lora, {"strength": strength}, "strength"))
+        pair: Any = each if isinstance(each, tuple | list) and len(each) == 2 else (each, 1)
+        lora = _structs.Lora(c_path(pair[0], "one of the loras"), 1)
+        structs.append(fill(lora, {"strength": pair[1]}, "strength"))
     return structs
 
 
@@ -252,8 +252,7 @@ def _prepare(source: PathLike, options: DiffuserOptions) -> tuple[bytes, _struct
     check_keywords(options, DiffuserOptions)
     struct = _structs.DiffuserOptions()
     fill(struct, options, "device_budget_bytes stream_weights text_encoder_on_cpu vae_on_cpu")
-    if (device := options.get("device")) is not None:
-        struct.device = c_string(device, "device")
+    struct.device = c_device(options.get("device"))
     named: Mapping[str, Any] = options
     given = {part: named[part] for part in PARTS if named.get(part) is not None}
     for part, where in given.items():

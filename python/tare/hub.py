@@ -201,7 +201,7 @@ def _is_name(source: PathLike) -> TypeGuard[str]:
     return bool(
         isinstance(source, str)
         and NAME.fullmatch(source)
-        and not source.lower().endswith((".gguf", ".safetensors"))
+        and not source.lower().endswith((".gguf", ".safetensors", ".sft"))
         and not os.path.exists(source.partition("/")[0])
     )
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import warnings
 from array import array
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,19 +16,18 @@ from ._convert import (
     address,
     c_choice,
     c_path,
-    c_string,
     c_tokens,
     check_keywords,
     fill,
     utf8,
 )
 from ._handle import Handle
-from ._library import checked, left_out, lib
+from ._library import checked, lib
 from ._messages import Prompt
 from .errors import BusyError, LimitError
 from .generation import ChatOptions, Generator, Work, c_chat_options, conversation_of
 from .hub import locate
-from .runtime import RuntimeOptions, borrowed_runtime, open_in_runtime, runtime_of
+from .runtime import RuntimeOptions, borrowed_runtime, c_device, open_in_runtime, runtime_of
 from .sampling import DEFAULTS, Sampling, c_sampling
 from .session import Session, open_session, session_handle
 
@@ -72,15 +70,7 @@ def _prepare(source: PathLike, options: ModelOptions) -> tuple[bytes, _structs.M
     fill(struct, options, "gpu_layers cpu_expert_layers stream_weights encoder_on_cpu")
     for name in "key_cache", "value_cache":
         setattr(struct, name, c_choice(options.get(name, "f16"), ("f16", "q8_0"), name))
-    if (device := options.get("device")) is not None:
-        struct.device = c_string(device, "device")
-    elif missing := left_out():
-        warnings.warn(
-            f"this install of tare was built without {', '.join(missing)}; install those tools and "
-            "reinstall, or name a device, such as 'cpu'",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+    struct.device = c_device(options.get("device"))
     if size := options.get("planned_image"):
         sides = {"width": size[0], "height": size[1]}
         struct.planned_image = pointer(fill(_structs.Image(), sides, "width height"))

@@ -4,15 +4,16 @@ and devices. It closes with the last of them."""
 from __future__ import annotations
 
 import itertools
+import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import _structs, reports
-from ._convert import c_choice, fill
+from ._convert import c_choice, c_string, fill
 from ._handle import Action, Handle, roots
-from ._library import checked, lib
+from ._library import checked, left_out, lib
 from .errors import ClosedError, DeviceError, ForkedError, LimitError
 
 if TYPE_CHECKING:
@@ -25,6 +26,20 @@ class RuntimeOptions(TypedDict, total=False):
     threads: int  # 0: the cores that this process may use
     isolate: bool | None  # run in a worker process; None: only where a driver needs it
     memory_limit_bytes: int  # on private memory; 0: what the system has available
+
+
+def c_device(device: str | None) -> bytes | None:
+    """Warns a loader's caller if the best device may be one that this install cannot use."""
+    if device is not None:
+        return c_string(device, "device")
+    if missing := left_out():
+        warnings.warn(
+            f"this install of tare was built without {', '.join(missing)}; install those tools and "
+            "reinstall, or name a device, such as 'cpu'",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return None
 
 
 def open_in_runtime(

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import tare
-from tare import _library, _structs, errors, sampling
+from tare import _library, _structs, diffuser, errors, sampling
 
 INCLUDE = Path(__file__).parents[2] / "include"
 HEADER = re.sub(r"/\*.*?\*/", "", (INCLUDE / "tare.h").read_text(), flags=re.S)
@@ -29,10 +29,15 @@ def test_structs_and_defaults_are_those_of_the_header(tmp_path):
         for field, kind in struct._fields_:
             claims.append(f"offsetof({c_name}, {field}) == {getattr(struct, field).offset}")
             claims.append(f"sizeof((({c_name} *)0)->{field}) == {ctypes.sizeof(kind)}")
-    values = sampling.DEFAULTS | {"seed": f"{sampling.DEFAULTS['seed']}u"}
-    differs = " || ".join(f"s.{k} != (__typeof__(s.{k})){value}" for k, value in values.items())
+    differs = " || ".join(
+        f"{name}.{k} != (__typeof__({name}.{k})){value}{'u' * (k == 'seed')}"
+        for name, defaults in {"s": sampling.DEFAULTS, "p": diffuser.DEFAULTS}.items()
+        for k, value in defaults.items()
+    )
     lines = [f'_Static_assert({claim}, "");' for claim in claims]
-    main = f"int main(void) {{ tare_sampling s = TARE_SAMPLING_INIT; return {differs}; }}"
+    lines += ["tare_sampling s = TARE_SAMPLING_INIT;"]
+    lines += ["tare_picture_options p = TARE_PICTURE_OPTIONS_INIT;"]
+    main = f"int main(void) {{ return {differs}; }}"
     assert len(claims) > 200
     assert compile_c([*lines, main], tmp_path) == 0
 
