@@ -3,7 +3,7 @@
 import sys
 
 try:
-    from tare import Model  # noqa: F401
+    from tare import Diffuser  # noqa: F401
 except ImportError as error:
     raise ImportError(
         f"tare's nodes need the libtare package ({error}). In a clone of tare, run: "
@@ -13,6 +13,7 @@ except ImportError as error:
 from . import folders
 from .language_nodes import CaptionImages, CaptionVideo, Chat, LoadModel, Sampling
 from .memory_nodes import MemoryReport, Unload
+from .picture_nodes import GenerateImages, LoadDiffuser, Lora
 
 folders.register()
 
@@ -23,6 +24,9 @@ _NODES = {
     "TareCaptionImages": (CaptionImages, "Caption Images (tare)"),
     "TareCaptionVideo": (CaptionVideo, "Caption Video (tare)"),
     "TareSampling": (Sampling, "Sampling (tare)"),
+    "TareLoadDiffuser": (LoadDiffuser, "Load Diffuser (tare)"),
+    "TareLora": (Lora, "LoRA (tare)"),
+    "TareGenerateImages": (GenerateImages, "Generate Images (tare)"),
     "TareUnload": (Unload, "Unload Model (tare)"),
     "TareMemoryReport": (MemoryReport, "Memory Report (tare)"),
 }

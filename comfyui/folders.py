@@ -1,12 +1,13 @@
-"""Finds models in models/LLM, and in the folders that extra_model_paths.yaml gives for LLM."""
+"""Finds models in ComfyUI's folders, and in those that extra_model_paths.yaml adds."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import folder_paths
 
 KIND = "LLM"
-LATER_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$")
+LATER_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.\w+$")
 # The words in which a model's name and its projector's differ.
 INCIDENTAL = re.compile(r"mmproj|model|gguf|ud|i1|(b?f|fp|mxfp)\d+|[it]?q\d\w*|\d{5}|of")
 
@@ -17,10 +18,10 @@ def register() -> None:
         folder_paths.add_model_folder_path(KIND, str(Path(folder_paths.models_dir, name)))
 
 
-def _files() -> dict[str, Path]:
+def _files(kind: str = KIND) -> dict[str, Path]:
     """ComfyUI's own list would have only the extensions that another pack chose for this kind."""
     found: dict[str, Path] = {}
-    for root in folder_paths.get_folder_paths(KIND):
+    for root in folder_paths.get_folder_paths(kind):
         for name in folder_paths.recursive_search(root, excluded_dir_names=[".git", ".cache"])[0]:
             found.setdefault(Path(name).as_posix(), Path(root, name))
     return dict(sorted(found.items()))
@@ -47,10 +48,35 @@ def projectors() -> dict[str, Path]:
     return {name: path for name, path in _files().items() if _is_projector(path)}
 
 
-def path_of(name: str, known: dict[str, Path]) -> Path:
+def weights(kind: str) -> dict[str, Path]:
+    """The files in one of ComfyUI's own folders that tare may be able to read."""
+    return {
+        name: path
+        for name, path in _files(kind).items()
+        if path.suffix.lower() in (".gguf", ".safetensors", ".sft")
+        and not (_is_projector(path) or LATER_PART.search(name))
+    }
+
+
+def diffusers() -> dict[str, Path]:
+    """Diffusion transformers, then folders that hold every part."""
+    found = weights("diffusion_models")
+    for name, path in _files("diffusers").items():
+        if name.endswith("/model_index.json"):
+            found[name.rpartition("/")[0]] = path.parent
+    return found
+
+
+def stamp(paths: Iterable[Path]) -> str:
+    """Changes once one of the files, or one in a folder, has been replaced."""
+    files = [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path])]
+    return str(sorted((file.stat().st_size, file.stat().st_mtime_ns) for file in files))
+
+
+def path_of(name: str, known: dict[str, Path], kind: str = KIND) -> Path:
     """A workflow may come from anyone, so it can name only what is listed."""
     if name not in known:
-        raise FileNotFoundError(f"{name} is not in {folder_paths.get_folder_paths(KIND)}")
+        raise FileNotFoundError(f"{name} is not in {folder_paths.get_folder_paths(kind)}")
     return known[name]
 
 

@@ -55,3 +55,7 @@ def _gpus() -> list[str]:
 
 def device() -> Input:
     return choice(["auto", "cpu", *_gpus()], "auto takes the best GPU, or else the CPU.")
+
+
+def isolate() -> Input:
+    return switch(True, "Use a GPU from another process, so that no fault reaches PyTorch.")

@@ -51,9 +51,7 @@ class LoadModel:
                 ),
                 "gpu_layers": whole(-1, -1, 1024, "-1: as many as fit."),
                 "cache": choice(["f16", "q8_0"], "q8_0 halves the context's memory."),
-                "isolate": switch(
-                    True, "Use a GPU from another process, so that no fault reaches PyTorch."
-                ),
+                "isolate": inputs.isolate(),
             },
         }
 
@@ -62,9 +60,7 @@ class LoadModel:
         """Loads a file again once it has been replaced. An input that is a link comes as None."""
         if not model:
             return ""
-        paths = [path for path in _paths(model, projector or "none") if path]
-        files = [file for path in paths for file in (path.iterdir() if path.is_dir() else [path])]
-        return str(sorted((file.stat().st_size, file.stat().st_mtime_ns) for file in files))
+        return folders.stamp(filter(None, _paths(model, projector or "none")))
 
     def run(
         self,

@@ -36,11 +36,62 @@ class Sleeper(Protocol):
 
 T = TypeVar("T", bound=Sleeper)
 
-_all: "weakref.WeakSet[Managed[Any]]" = weakref.WeakSet()
+
+class Holder(Protocol):
+    """What the report and the unload node need of a loader's output."""
+
+    name: str
+    is_isolated: bool
+    wanted: tare.Plan
+
+    @property
+    def opened(self) -> Sleeper | tare.Diffuser | None: ...
+    @property
+    def plan(self) -> tare.Plan: ...
+    @property
+    def state(self) -> str: ...
+    def close(self) -> None: ...
 
 
-def all_managed() -> "list[Managed[Any]]":
-    return sorted(_all, key=lambda each: each.name)
+holders: "weakref.WeakSet[Holder]" = weakref.WeakSet()
+
+
+def all_managed() -> list[Holder]:
+    return sorted(holders, key=lambda each: each.name)
+
+
+def free_gpu(size_bytes: int) -> None:
+    model_management.free_memory(size_bytes, model_management.get_torch_device())
+    model_management.soft_empty_cache()  # ComfyUI counts PyTorch's spare blocks as free
+
+
+def make_room_to_plan(device: str | None) -> None:
+    """Planning opens the GPU, and would take one that is quite full for a broken one."""
+    if device != "cpu" and model_management.get_torch_device().type != "cpu":
+        free_gpu(MARGIN_BYTES)
+
+
+def wanted_ram_bytes(plan: tare.Plan) -> int:
+    """Weights that the CPU reads are slow unless the page cache has room for them."""
+    memory = plan.memory
+    on_cpu = plan.device == "CPU" or plan.gpu_layers < plan.layers or plan.cpu_expert_layers > 0
+    reads_weights = on_cpu or plan.streams_weights or plan.imports_weights
+    return (
+        memory.peak_private_bytes
+        + (memory.shared_bytes if reads_weights else 0)
+        + (memory.device_bytes if plan.is_unified else 0)
+    )
+
+
+def shares_gpu(plan: tare.Plan) -> bool:
+    """CUDA and HIP number cards as PyTorch does. A Vulkan device is taken to be ComfyUI's."""
+    theirs = model_management.get_torch_device()
+    if theirs.type == "cpu" or plan.device == "CPU":
+        return False
+    backend = plan.device.rstrip("0123456789")
+    if backend in ("CUDA", "HIP") and theirs.type == "cuda":
+        return plan.device == f"{backend}{theirs.index or 0}"
+    return True
 
 
 class TareModel(torch.nn.Module):  # type: ignore[misc]
@@ -62,17 +113,15 @@ class Managed(ABC, Generic[T]):
         self.load_device = model_management.get_torch_device()
         self.offload_device = torch.device("cpu")
 
-        if device != "cpu" and self.load_device.type != "cpu":
-            # Planning opens the GPU, and would take one that is quite full for a broken one.
-            model_management.free_memory(MARGIN_BYTES, self.load_device)
-            model_management.soft_empty_cache()
+        make_room_to_plan(device)
         self.wanted = self._plan(
             device=device, isolate=isolate and device != "cpu", device_budget_bytes=AMPLE_BYTES
         )
         self.is_isolated = isolate and self.wanted.device != "CPU"
+        self._shares_gpu = shares_gpu(self.wanted)
         if self.wanted.note:
             logging.info("tare: %s: %s", name, self.wanted.note)
-        _all.add(self)
+        holders.add(self)
 
     @abstractmethod
     def _plan(self, **placement: Any) -> tare.Plan:
@@ -87,6 +136,10 @@ class Managed(ABC, Generic[T]):
         return self.opened is not None and not self.opened.asleep
 
     @property
+    def state(self) -> str:
+        return "awake" if self.is_awake else "asleep" if self.opened else "not loaded"
+
+    @property
     def plan(self) -> tare.Plan:
         """How it is placed, or while it is not awake how it would like to be."""
         return self.opened.plan if self.opened is not None and self.is_awake else self.wanted
@@ -96,10 +149,10 @@ class Managed(ABC, Generic[T]):
         was_awake = self.is_awake
         if not was_awake:
             # load_models_gpu makes room only on a GPU.
-            model_management.free_memory(self._wanted_ram_bytes(), self.offload_device)
-        margin = MARGIN_BYTES if self._shares_gpu() and not was_awake else 0
+            model_management.free_memory(wanted_ram_bytes(self.wanted), self.offload_device)
+        margin = MARGIN_BYTES if self._shares_gpu and not was_awake else 0
         model_management.load_models_gpu([self], memory_required=margin)
-        if self._shares_gpu():
+        if self._shares_gpu:
             model_management.soft_empty_cache()  # ComfyUI counts PyTorch's spare blocks as free
         if self.opened is None:
             self.opened = self._open(
@@ -115,30 +168,10 @@ class Managed(ABC, Generic[T]):
             self.opened.close()
             self.opened = None
 
-    def _wanted_ram_bytes(self) -> int:
-        """Weights that the CPU reads are slow unless the page cache has room for them."""
-        plan, memory = self.wanted, self.wanted.memory
-        reads_weights = plan.gpu_layers < plan.layers or plan.cpu_expert_layers > 0
-        reads_weights = reads_weights or plan.streams_weights or plan.imports_weights
-        return (
-            memory.peak_private_bytes
-            + (memory.shared_bytes if reads_weights else 0)
-            + (memory.device_bytes if plan.is_unified else 0)
-        )
-
-    def _shares_gpu(self) -> bool:
-        """CUDA and HIP number cards as PyTorch does. A Vulkan device is taken to be ComfyUI's."""
-        if self.load_device.type == "cpu" or self.wanted.device == "CPU":
-            return False
-        backend = self.wanted.device.rstrip("0123456789")
-        if backend in ("CUDA", "HIP") and self.load_device.type == "cuda":
-            return self.wanted.device == f"{backend}{self.load_device.index or 0}"
-        return True
-
     def _bytes_on_load_device(self, memory: tare.Memory) -> int:
         if self.load_device.type == "cpu":
             return memory.private_bytes + (memory.device_bytes if self.wanted.is_unified else 0)
-        if not self._shares_gpu() or not memory.device_bytes:
+        if not self._shares_gpu or not memory.device_bytes:
             return 0
         return memory.device_bytes + self.wanted.driver_bytes
 

@@ -8,7 +8,7 @@ from comfy.comfy_types.node_typing import IO
 
 from . import inputs
 from .inputs import Inputs, link
-from .managed import Managed, all_managed
+from .managed import Holder, all_managed
 from .progress import show_status
 
 
@@ -24,12 +24,12 @@ class Unload:
     def INPUT_TYPES(cls) -> Inputs:
         return {
             "required": {
-                "model": link("TARE_MODEL", "From Load Model (tare)."),
+                "model": link("TARE_MODEL,TARE_DIFFUSER", "From one of tare's loaders."),
                 "after": link(IO.ANY, "What to wait for, such as a caption. It is passed on."),
             }
         }
 
-    def run(self, model: Managed[Any], after: Any) -> tuple[Any]:
+    def run(self, model: Holder, after: Any) -> tuple[Any]:
         model.close()
         return (after,)
 
@@ -45,9 +45,8 @@ def _amounts(memory: tare.Bytes) -> str:
     )
 
 
-def _described(managed: Managed[Any]) -> list[str]:
-    plan = managed.plan
-    state = "awake" if managed.is_awake else "asleep" if managed.opened else "not loaded"
+def _described(managed: Holder) -> list[str]:
+    plan, state = managed.plan, managed.state
     lines = [f"{managed.name}: {state}, {plan.device}{', isolated' if managed.is_isolated else ''}"]
     if managed.opened:
         lines.append(f"  holds {_amounts(managed.opened.memory())}")

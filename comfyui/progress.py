@@ -10,6 +10,7 @@ from comfy import model_management, utils
 from server import PromptServer
 
 STEPS = 200
+PREVIEW_SIDE = 512
 INTERRUPT_POLL_S = 0.05
 
 
@@ -27,6 +28,9 @@ class Progress:
         if step != self._shown:
             self._shown = step
             self._bar.update_absolute(step)
+
+    def show_preview(self, preview: tare.Preview) -> None:
+        self._bar.update_absolute(self._shown, preview=("JPEG", preview.image, PREVIEW_SIDE))
 
 
 @contextmanager

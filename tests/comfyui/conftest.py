@@ -1,6 +1,7 @@
 """The node pack on a stand-in for ComfyUI, for the tests that run without the real one."""
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -49,7 +50,8 @@ class Manager:
 
 
 def _search(root, excluded_dir_names):
-    return [str(path.relative_to(root)) for path in Path(root).rglob("*") if path.is_file()], {}
+    found = [Path(at, name) for at, _, names in os.walk(root, followlinks=True) for name in names]
+    return [str(path.relative_to(root)) for path in found], {}
 
 
 @pytest.fixture
@@ -59,17 +61,24 @@ def host(tmp_path, models):
     folder.mkdir()
     for name in "tiny-qwen3.gguf", "tiny-qwen3vl.gguf", "tiny-qwen3vl-mmproj.gguf":
         (folder / name).symlink_to(models / name)
-    return SimpleNamespace(manager=Manager(), folder=folder, steps=[], statuses=[])
+    return SimpleNamespace(manager=Manager(), folder=folder, steps=[], previews=[], statuses=[])
 
 
 @pytest.fixture
 def pack(host):
     """Imported afresh, by path and under another name, as ComfyUI does."""
-    roots = []
+    base = host.folder.parent
+    roots = {kind: [base / kind] for kind in ("diffusers", "loras", "text_encoders", "vae")}
+    roots |= {"diffusion_models": [base / "unet", base / "diffusion_models"], "LLM": []}
     server = SimpleNamespace(
         client_id=None, send_progress_text=lambda text, *_: host.statuses.append(text)
     )
-    bar = SimpleNamespace(update_absolute=host.steps.append)
+
+    def update_absolute(step, preview=None):
+        host.steps.append(step)
+        host.previews += [preview] if preview else []
+
+    bar = SimpleNamespace(update_absolute=update_absolute)
     memory_info = SimpleNamespace(rss=1 << 30)
     stand_ins = {
         "av": {},
@@ -80,9 +89,9 @@ def pack(host):
         "comfy.comfy_types.node_typing": {"IO": SimpleNamespace(ANY="*")},
         "comfy_api.input_impl": {"VideoFromFile": type("VideoFromFile", (), {})},
         "folder_paths": {
-            "models_dir": host.folder.parent,
-            "add_model_folder_path": lambda kind, path: roots.append(path),
-            "get_folder_paths": lambda kind: roots,
+            "models_dir": base,
+            "add_model_folder_path": lambda kind, path: roots[kind].append(path),
+            "get_folder_paths": lambda kind: roots[kind],
             "recursive_search": _search,
         },
         "psutil": {"Process": lambda: SimpleNamespace(memory_info=lambda: memory_info)},

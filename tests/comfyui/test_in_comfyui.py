@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tare
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 from support.comfyui import ComfyUI, checkout_and_python, node, wait_until
 from support.vulkan import drivers
 
@@ -23,6 +24,8 @@ SEEING = "tiny-qwen3vl.gguf"
 MEASURED = os.environ.get("TARE_COMFYUI_MODEL")
 PICTURE = np.random.default_rng(1).integers(0, 256, (192, 256, 3), np.uint8)
 MIB = 1 << 20
+PARTS = {"unet": "diffusion.gguf", "text_encoders": "llm.gguf", "vae": "vae.safetensors"}
+PAINTING = {"negative_prompt": "", "width": 64, "height": 48, "steps": 3, "guidance": 1, "seed": 3}
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +40,9 @@ def comfy(tmp_path_factory, models):
     for name in SEEING, "tiny-qwen3vl-mmproj.gguf":
         links[f"models/LLM/{name}"] = models / name
     links["elsewhere/folder"] = models / "tiny-qwen3vl"
+    for kind, name in PARTS.items():
+        links[f"models/{kind}/{name}"] = models / "z-image-tiny" / name
+    links["models/loras"] = models / "z-image-tiny" / "loras"
     if MEASURED:
         links["models/LLM/measured"] = MEASURED
     environment = drivers()[0].environment(validate=False) if drivers() else None
@@ -211,3 +217,72 @@ def test_a_gpu_is_used_from_a_worker_whose_death_comfyui_survives(comfy):
 def test_it_takes_turns_with_a_diffusion_model_only_if_the_card_is_small(comfy, card_mib, turns):
     probe = node("ProbeTakeTurns", model=SEEING, card_mib=card_mib, diffusion_mib=3000)
     assert comfy.run({"probe": probe})["probe"]["turns"] == turns
+
+
+def painting(text_encoder="llm.gguf", device="cpu", **inputs):
+    files = {"model": PARTS["unet"], "text_encoder": text_encoder, "vae": PARTS["vae"]}
+    inputs = {"prompt": "a cat", "loras": ["lora", 0]} | PAINTING | inputs
+    return {
+        "load": node("TareLoadDiffuser", **files, device=device),
+        "lora": node("TareLora", lora="split.safetensors", strength=0.5),
+        "paint": node("TareGenerateImages", diffuser=["load", 0], **inputs),
+        "save": node("SaveImage", images=["paint", 0], filename_prefix="tare"),
+        "report": node("TareMemoryReport", after=["paint", 0]),
+    }
+
+
+def saved(comfy, outputs):
+    names = [each["filename"] for each in outputs["save"]["images"]]
+    return [np.asarray(Image.open(comfy.base / "output" / name), int) for name in names]
+
+
+@pytest.fixture
+def painted(models):
+    """What `painting` should give. The nodes' noise is PyTorch's own, and this is the library's."""
+    tiny = models / "z-image-tiny"
+    options = PAINTING | {"noise_kind": "twister", "schedule": "reference"}
+    options["loras"] = {tiny / "loras" / "split.safetensors": 0.5}
+    parts = {"text_encoder": tiny / PARTS["text_encoders"], "vae": tiny / PARTS["vae"]}
+    with tare.Diffuser(tiny / PARTS["unet"], **parts) as diffuser:
+        return diffuser.generate("a cat", **options).pixels
+
+
+def test_pictures_are_generated_interrupted_and_unloaded(comfy, painted):
+    prompt_id = comfy.queue(painting(width=512, height=512, steps=1000))
+    wait_until(lambda: "split.safetensors" in comfy.usage()["maps"], "the picture to start")
+    comfy.request("/interrupt", {})
+    event, details = comfy.history(prompt_id)["status"]["messages"][-1]
+    assert (event, details["node_id"]) == ("execution_interrupted", "paint")
+
+    outputs = comfy.run(graph := painting(batch_count=2))
+    first, second = saved(comfy, outputs)
+    assert np.abs(first - painted).max() <= 1 < np.abs(second - painted).mean()
+    assert "diffusion.gguf: idle, CPU\n" in report_of(outputs)
+
+    graph["unload"] = node("TareUnload", model=["load", 0], after=["again", 0])
+    graph["again"] = painting(image=["paint", 0], width=16, strength=0.5)["paint"]
+    graph["save"]["inputs"]["images"] = ["unload", 0]
+    assert [image.shape for image in saved(comfy, comfy.run(graph))] == [(48, 64, 3)] * 2
+    assert "diffusion.gguf" not in comfy.usage()["maps"]
+
+
+def test_a_bare_text_encoder_gets_comfyuis_tokenizer(comfy, models):
+    tensors = load_file(models / "z-image-tiny/diffusers/text_encoder/model.safetensors")
+    table = next(name for name in tensors if name.endswith("embed_tokens.weight"))
+    tensors[table] = np.resize(tensors[table], (151_936, tensors[table].shape[1]))
+    save_file(tensors, encoder := comfy.base / "models/text_encoders/qwen.safetensors")
+    prompt = "Café 12: 一只猫 isn't\n here 🐈<|im_end|>"
+    assert saved(comfy, comfy.run(painting(encoder.name, prompt=prompt)))[0].std() > 10
+    theirs = comfy.run({"probe": node("ProbeTokens", text=prompt)})["probe"]["tokens"]
+    [folder] = comfy.base.rglob("tare-tokenizer")
+    with tare.Model(folder, vocabulary_only=True) as ours:
+        assert ours.tokenize(prompt, parse_special=True) == theirs
+
+
+@pytest.mark.usefixtures("gpu")
+def test_a_picture_on_a_gpu_leaves_no_worker_or_driver(comfy, painted):
+    comfy.free(forget_outputs=True)
+    outputs = comfy.run(painting(device="Vulkan0"))
+    assert "diffusion.gguf: idle, Vulkan0, isolated" in report_of(outputs)
+    assert np.abs(saved(comfy, outputs)[0] - painted).mean() < 1
+    assert "vulkan" not in comfy.usage()["maps"] and not workers(comfy)

@@ -27,6 +27,19 @@ class Registered(Probe):
         return {"ui": {"sizes": [each.loaded_size() for each in model_management.loaded_models()]}}
 
 
+class Tokens(Probe):
+    """What ComfyUI's own tokenizer for Qwen makes of a text."""
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {"text": ("STRING",)}}
+
+    def run(self, text):
+        from comfy.text_encoders.qwen_image import Qwen25_7BVLITokenizer
+
+        return {"ui": {"tokens": Qwen25_7BVLITokenizer().tokenizer(text)["input_ids"]}}
+
+
 class Diffusion(comfy.model_patcher.ModelPatcher):
     """Claims a size, and moves nothing."""
 
@@ -87,4 +100,8 @@ class TakeTurns(Probe):
         return {"ui": {"turns": turns}}
 
 
-NODE_CLASS_MAPPINGS = {"ProbeRegistered": Registered, "ProbeTakeTurns": TakeTurns}
+NODE_CLASS_MAPPINGS = {
+    "ProbeRegistered": Registered,
+    "ProbeTokens": Tokens,
+    "ProbeTakeTurns": TakeTurns,
+}
