@@ -255,8 +255,8 @@ tare_status tare_model_inspect(tare_runtime *runtime, const char *path, tare_tex
     tr_buffer json = {.arena = &call.arena};
     bool ok = tr_call_begin(&call, runtime) &&
               TR_REQUIRE(&call, path && on_text, "the path or the callback is NULL") &&
-              tr_weights_open(&weights, &runtime->object.account, path, &(tr_weights_options){0},
-                              &call.err) &&
+              tr_weights_open(&weights, &runtime->object.account, path,
+                              &(tr_weights_options){.is_part = true}, &call.err) &&
               tr_weights_describe(&weights, &json, &call.err);
     tr_weights_close(&weights);
     ok = ok &&

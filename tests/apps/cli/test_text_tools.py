@@ -22,6 +22,11 @@ def test_inspect_reads_a_folder(succeed, models):
     assert b"model.embed_tokens.weight" in succeed("inspect", models / "tiny-llama")
 
 
+def test_inspect_reads_safetensors_that_have_no_configuration(succeed, models):
+    vae = models / "z-image-tiny" / "vae.safetensors"
+    assert b"decoder.conv_in.weight" in succeed("inspect", vae)
+
+
 @pytest.mark.parametrize("text", ["", "Hello the\n", "\ufeffa\r\nb\\n\0", "<|im_end|>é🙂"])
 def test_tokenize_takes_a_files_exact_bytes(succeed, models, model, tmp_path, text):
     expected = Tokenizer.from_file(str(models / "tiny-qwen2" / "tokenizer.json")).encode(text).ids
