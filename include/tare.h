@@ -655,7 +655,7 @@ TARE_API tare_status tare_template_render(tare_runtime *runtime, const char *sou
 
 typedef struct tare_diffuser_options {
     size_t size;
-    /* Each is a GGUF file, a safetensors file or a folder. NULL: that of the diffusers folder. */
+    /* Each is a GGUF file, a safetensors file or a folder. NULL: the one that `path` holds. */
     const char *text_encoder_path, *vae_path;
     const char *tokenizer_path; /* for a text encoder that has none: a GGUF file or a folder */
     const char *device;         /* these three are as for a model */
@@ -672,7 +672,7 @@ typedef struct tare_diffuser_options {
         }                                                                                          \
     }
 
-/* `path` is the diffusion transformer, or a diffusers folder that holds every part. An error about
+/* `path` is the diffusion transformer, or a folder or checkpoint with every part. An error about
  * a part begins with its argument's name and a colon. Between pictures a diffuser holds only its
  * mapped files and its vocabulary: no device, thread or scratch. */
 TARE_API tare_diffuser *tare_diffuser_load(tare_runtime *runtime, const char *path,
