@@ -53,8 +53,7 @@ bool tr_region_open(tr_region *region, tr_account *account, tare_purpose purpose
  * fail. */
 bool tr_region_resize(tr_region *region, size_t size, tare_error *err);
 
-/* For a region that will be used whole: one touch may then cost megabytes, and far fewer are slow.
- */
+/* Faster, but one touch may cost megabytes: for a region that will be used whole. */
 void tr_region_prefer_large_pages(const tr_region *region);
 
 /* Accepts a zeroed region. The struct may lie in the memory that it describes. */

@@ -69,10 +69,9 @@ static pass carve(const tr_machine *m, const tr_op *op, tr_carver *carver) {
 /* Nearly all that the transforms touch is far from the core, in more streams than it follows. */
 static void expect(const float *channels, size_t floats_on) {
 #ifdef __GNUC__
-    for (size_t at = 0; at < sizeof(float[CHANNELS]);
-         at += 64) /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-        __builtin_prefetch((const void *)((uintptr_t)channels + floats_on * sizeof(float) + at), 0,
-                           2);
+    uintptr_t start = (uintptr_t)channels + floats_on * sizeof(float); /* perhaps past the end */
+    for (size_t at = 0; at < sizeof(float[CHANNELS]); at += 64)
+        __builtin_prefetch((void *)(start + at), 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 #else
     (void)channels, (void)floats_on;
 #endif
