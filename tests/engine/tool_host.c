@@ -46,11 +46,12 @@ int main(int argc, char **argv) {
     for (int i = 3; i < argc; i++) {
         tare_error err;
         bool has_projector = strcmp(argv[i], "--mmproj") == 0 && i + 2 < argc;
+        bool has_lora = strcmp(argv[i], "--lora") == 0 && i + 2 < argc;
         from.projector_path = has_projector ? argv[i + 1] : NULL;
-        from.lora_path = strcmp(argv[i], "--lora") == 0 && i + 2 < argc ? argv[i + 1] : NULL;
-        i += has_projector || from.lora_path ? 2 : 0;
+        from.lora_path = has_lora ? argv[i + 1] : NULL;
+        i += has_projector || has_lora ? 2 : 0;
         from.path = argv[i];
-        from.diffuser_path = from.lora_path ? argv[i] : NULL;
+        from.diffuser_path = has_lora ? argv[i] : NULL;
         if (!run(from, &err))
             return fail(err.message);
     }

@@ -230,7 +230,8 @@ static void run_rows(void *context, size_t task, int thread) {
 
 size_t tr_cpu_rowwise(tr_machine *m, const tr_op *op, const tr_op *end) {
     (void)end;
-    size_t task_rows = tr_divide_up(TR_TASK_VALUES, tr_machine_width(m, op->out));
+    size_t width = tr_machine_width(m, op->out);
+    size_t task_rows = tr_divide_up(TR_TASK_VALUES, TR_MAX(width, 1));
     pass p = {m, op, TR_MIN(task_rows, 64)};
     tr_pool_run(m->pool, run_rows, &p, tr_divide_up(m->rows, p.task_rows));
     return 1;
