@@ -98,7 +98,9 @@ def outgrowing_f16():
     weights = transformer_weights()
     for name, values in weights.items():
         if name.endswith("qkv.weight"):
-            values.chunk(3)[2].mul_(2e5)
+            values.div_(8).chunk(3)[2].mul_(2e5)
+        elif name.endswith("attention_norm1.weight"):
+            values.mul_(8)  # so that the weights themselves stay within f16, as real ones do
         elif name.endswith("w1.weight"):
             values.mul_(100)
         elif name.endswith("w3.weight"):
