@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from ctypes import Structure
 from typing import Any, TypeVar
 
+from ._structs import RANDOM_SEED
 from .errors import ArgumentError
 
 S = TypeVar("S", bound=Structure)
@@ -84,6 +85,21 @@ def fill(struct: S, values: Mapping[str, Any], names: str) -> S:
         if expected is int and getattr(struct, name) != value:
             raise ArgumentError(f"{name} is {value!r}, which is out of range")
     return struct
+
+
+def fill_seed(struct: Any, values: Mapping[str, Any]) -> None:
+    """To C the largest seed means none, so its neighbour stands in for it."""
+    fill(struct, values, "seed")
+    if values.get("seed") == RANDOM_SEED:
+        struct.seed -= 1
+
+
+def from_tensor(value: Any) -> Any:
+    """A tensor may be on a GPU, or of a type that NumPy lacks. Anything else is left as it is."""
+    if not hasattr(value, "detach"):
+        return value
+    value = value.detach().cpu()
+    return (value.float() if value.is_floating_point() else value).numpy()
 
 
 def check_keywords(given: Mapping[str, object], known: Any) -> None:

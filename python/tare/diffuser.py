@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from . import _structs, reports
 from ._call import ON_PROGRESS, Call, Progress
-from ._convert import PathLike, c_array, c_choice, c_path, c_string, check_keywords, fill
+from ._convert import (
+    PathLike,
+    c_array,
+    c_choice,
+    c_path,
+    c_string,
+    check_keywords,
+    fill,
+    fill_seed,
+    from_tensor,
+)
 from ._handle import Handle
 from ._library import checked, lib
 from .errors import ArgumentError
@@ -133,8 +143,7 @@ def _c_loras(loras: Loras) -> list[_structs.Lora]:
 def _latent_of(noise: Any) -> NDArray[np.float32]:
     import numpy as np
 
-    if hasattr(noise, "detach"):  # a tensor, perhaps on a GPU or of a type that NumPy lacks
-        noise = noise.detach().cpu().float().numpy()
+    noise = from_tensor(noise)
     try:
         latent = np.array(noise, np.float32, order="C")
     except (TypeError, ValueError) as error:
@@ -164,8 +173,7 @@ class _Request:
         if options.get("on_preview"):
             struct.on_preview, struct.preview_shrink = _ON_PREVIEW, USUAL_PREVIEW_SHRINK
         fill(struct, options, " ".join(DEFAULTS))
-        if options.get("seed") == _structs.RANDOM_SEED:
-            struct.seed -= 1  # to C this one means none
+        fill_seed(struct, options)
         if prompt is not None:
             struct.prompt = c_string(prompt, "prompt")
         if (negative := options.get("negative_prompt")) is not None:

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ._convert import from_tensor
 from .errors import ArgumentError, FileError, FormatError, LimitError
 
 if TYPE_CHECKING:
@@ -64,11 +65,7 @@ def _over_white(rgba: Pixels) -> Pixels:
 def _of_array(picture: Any) -> Pixels:
     import numpy as np
 
-    if hasattr(picture, "detach"):  # a tensor, perhaps on a GPU or of a type that NumPy lacks
-        picture = picture.detach().cpu()
-        picture = picture.float() if picture.is_floating_point() else picture
-        picture = picture.numpy()
-    values = np.asarray(picture)
+    values = np.asarray(from_tensor(picture))
     shape = values.shape
     if values.ndim == 4 and len(values) == 1:
         values = values[0]

@@ -42,18 +42,30 @@ def c_device(device: str | None) -> bytes | None:
     return None
 
 
+def _c_options(options: Mapping[str, Any]) -> _structs.RuntimeOptions:
+    struct = fill(_structs.RuntimeOptions(), options, "threads memory_limit_bytes")
+    struct.isolate = c_choice(options.get("isolate"), (None, True, False), "isolate")
+    return struct
+
+
+@contextmanager
+def _new_runtime(struct: _structs.RuntimeOptions) -> Iterator[Handle]:
+    """It closes at the end of the block, unless it has been given a child."""
+    runtime = Handle("runtime", lib.tare_runtime_close, None, closes_when_idle=True)
+    with runtime.use():
+        runtime.pointer = checked(lib.tare_runtime_open, struct)
+        yield runtime
+
+
 def open_in_runtime(
     kind: str, free: Action | None, options: Mapping[str, Any], cancel: Action | None = None
 ) -> Handle:
     """Returns an empty handle whose parent is a runtime."""
-    struct = fill(_structs.RuntimeOptions(), options, "threads memory_limit_bytes")
-    struct.isolate = c_choice(options.get("isolate"), (None, True, False), "isolate")
+    struct = _c_options(options)
     if runtime := _shared.get(bytes(struct)):
         with suppress(ClosedError, ForkedError):
             return Handle(kind, free, runtime, cancel=cancel)
-    runtime = Handle("runtime", lib.tare_runtime_close, None, closes_when_idle=True)
-    with runtime.use():
-        runtime.pointer = checked(lib.tare_runtime_open, struct)
+    with _new_runtime(struct) as runtime:
         _shared[bytes(struct)] = runtime
         return Handle(kind, free, runtime, cancel=cancel)
 
@@ -108,12 +120,8 @@ def memory() -> reports.Memory:
 
 def devices(*, isolate: bool | None = None) -> list[reports.Device]:
     """The CPU, then each GPU that a driver shows. The drivers are closed again."""
-    options = _structs.RuntimeOptions()
-    options.isolate = c_choice(isolate, (None, True, False), "isolate")
-    runtime = Handle("runtime", lib.tare_runtime_close, None, closes_when_idle=True)
     found: list[reports.Device] = []
-    with runtime.use():
-        runtime.pointer = checked(lib.tare_runtime_open, options)
+    with _new_runtime(_c_options({"isolate": isolate})) as runtime:
         for name in itertools.takewhile(bool, map(lib.tare_backend_name, itertools.count())):
             with suppress(DeviceError):
                 checked(lib.tare_backend_load, runtime.pointer, name, None)

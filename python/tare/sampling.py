@@ -7,7 +7,7 @@ from ctypes import c_int32
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import _structs
-from ._convert import address, c_array, c_tokens, check_keywords, fill
+from ._convert import address, c_array, c_tokens, check_keywords, fill, fill_seed
 from ._handle import Handle
 from ._library import checked, lib
 from .errors import ArgumentError
@@ -53,8 +53,7 @@ def c_sampling(model: Handle, options: Mapping[str, Any]) -> _structs.Sampling:
     with model.use() as pointer:
         lib.tare_model_get_sampling(pointer, struct)
     fill(struct, options, " ".join(DEFAULTS))
-    if options.get("seed") == _structs.RANDOM_SEED:
-        struct.seed -= 1  # to C this one means none
+    fill_seed(struct, options)
     if not isinstance(by_token := options.get("logit_bias") or {}, Mapping):
         raise ArgumentError(f"logit_bias is {type(by_token).__name__}, and must be a dict")
     biases = [
