@@ -1,5 +1,6 @@
 """Sleep, waking, and several models within one budget."""
 
+import bisect
 import contextlib
 import json
 import os
@@ -237,6 +238,27 @@ def test_a_model_waits_for_the_memory_that_a_picture_will_take(tare, model, pair
             waiting = server.send(CHAT, ASK)
             assert not select.select([waiting], [], [], 0.5)[0]
         assert content(Reply.receive(waiting))
+
+
+def test_a_diffuser_opens_in_the_memory_of_the_one_that_makes_way(models, tmp_path):
+    link(tmp_path, dict.fromkeys("ab", models / "z-image-tiny" / "diffusers"))
+
+    def serve(limit):
+        return Server("--models-dir", tmp_path, *QUICK, "--models-max", 1, "--memory-limit", limit)
+
+    def is_enough_for_one(limit):
+        with serve(limit) as server:
+            return server.post("/models/load", {"model": "a"}).status == 200
+
+    step = 8 << 10
+    limits = range(step, 4 << 20, step)
+    least = bisect.bisect(limits, False, key=is_enough_for_one)
+    with serve(limits[least] + step) as server:
+        for name in "ab":
+            reply = server.post("/models/load", {"model": name})
+            assert reply.status == 200, reply.body
+            assert awake(server) == {name}
+        assert least and server.models()["b"]["ledger"]["private_bytes"] > 2 * step  # so not both
 
 
 def test_a_model_gets_the_gpu_of_the_one_that_makes_way(trio, cuda_standin):
