@@ -94,18 +94,29 @@ static int32_t add_entries(tl_text *out, const char *json) {
     return count;
 }
 
+/* A folder is inspected only with its weights. Its vocabulary, unlike a GGUF file's, takes nothing
+ * from the metadata. */
+static bool is_folder_without_weights(const char *path, tare_status status) {
+    const char *ending = strrchr(path, '.');
+    return (status == TARE_ERROR_FORMAT || status == TARE_ERROR_FILE) &&
+           !(ending && strcmp(ending, ".gguf") == 0);
+}
+
 bool tl_metadata_read(tl_metadata *metadata, const char *function, tare_runtime *runtime,
-                      const char *path) {
+                      const char *path, bool vocab_only) {
     tl_text json = {.function = function}, strings = {.function = function};
     tare_error err;
-    bool ok = tare_model_inspect(runtime, path, tl_text_append, &json, &err) == TARE_OK;
-    if (ok)
+    tare_status status = tare_model_inspect(runtime, path, tl_text_append, &json, &err);
+    bool goes_without = vocab_only && is_folder_without_weights(path, status);
+    if (status == TARE_OK)
         metadata->count = add_entries(&strings, json.data);
+    else if (goes_without)
+        TL_WARN(function, "the vocabulary has no metadata: %s", err.message);
     else if (!json.has_failed)
         TL_ERROR(function, "%s", err.message);
     metadata->strings = strings.data;
     tl_free(json.data);
-    return ok && !strings.has_failed;
+    return (status == TARE_OK || goes_without) && !strings.has_failed;
 }
 
 static const char *after(const char *string) {

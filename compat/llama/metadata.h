@@ -11,7 +11,7 @@ typedef struct tl_metadata {
 
 /* Free `strings` after a failure too. */
 bool tl_metadata_read(tl_metadata *metadata, const char *function, tare_runtime *runtime,
-                      const char *path);
+                      const char *path, bool vocab_only);
 
 /* Each gives NULL, or `otherwise`, if there is no such entry. The key is given in two parts. */
 const char *tl_metadata_key_at(const tl_metadata *metadata, int32_t index);

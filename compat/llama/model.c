@@ -47,9 +47,10 @@ struct llama_model *llama_model_load_from_file(const char *path, struct llama_mo
         !(model = tl_allocate(__func__, 1, sizeof *model)))
         return NULL;
     const tl_engine *first = &model->engines.first;
-    bool ok = tl_engines_open(&model->engines, __func__, path, &params) &&
-              tl_metadata_read(&model->metadata, __func__, first->runtime, path) &&
-              tl_vocab_read(&model->vocab, __func__, first->model, &model->metadata);
+    bool ok =
+        tl_engines_open(&model->engines, __func__, path, &params) &&
+        tl_metadata_read(&model->metadata, __func__, first->runtime, path, params.vocab_only) &&
+        tl_vocab_read(&model->vocab, __func__, first->model, &model->metadata);
     model->info = tare_model_get_info(first->model);
     model->load_ms = (double)(tl_now_ns() - start_ns) / 1e6;
 

@@ -1,5 +1,6 @@
 /* What is not covered is refused by name, and no wrong call ends the process. */
 #include "compat/fixture.h"
+#include "support/temp_folder.h"
 
 #define ASSERT_CONTEXT_REFUSES(field, value)                                                       \
     do {                                                                                           \
@@ -96,6 +97,38 @@ static void a_vocabulary_or_a_folder_loads(void **state) {
     llama_model_free(folder);
 }
 
+static void assert_only_its_vocabulary_loads(const char *path, const struct llama_vocab *expected) {
+    struct llama_model_params params = llama_model_default_params();
+    assert_null(llama_model_load_from_file(path, params));
+    assert_logged("safetensors");
+    params.vocab_only = true;
+    struct llama_model *words = llama_model_load_from_file(path, params);
+    assert_non_null(words);
+    assert_logged("no metadata");
+    const struct llama_vocab *vocab = llama_model_get_vocab(words);
+    llama_token tokens[2][16] = {0};
+    assert_true(llama_tokenize(vocab, "the sky", 7, tokens[0], 16, true, false) > 0);
+    llama_tokenize(expected, "the sky", 7, tokens[1], 16, true, false);
+    assert_memory_equal(tokens[0], tokens[1], sizeof tokens[0]);
+    assert_int_equal(llama_vocab_eot(vocab), llama_vocab_eot(expected));
+    assert_int_equal(llama_model_meta_count(words), 0);
+    llama_model_free(words);
+}
+
+static void a_vocabulary_needs_no_weights_in_its_folder(void **state) {
+    (void)state;
+    struct llama_model *whole = load(TEST_MODELS "/tiny-qwen3");
+    temp_folder folder;
+    temp_folder_open(&folder);
+    temp_folder_copy(&folder, "tokenizer.json", TEST_MODELS "/tiny-qwen3/tokenizer.json");
+    assert_only_its_vocabulary_loads(folder.root, llama_model_get_vocab(whole));
+    temp_folder_write_text(&folder, "model.safetensors.index.json",
+                           "{\"weight_map\": {\"a\": \"absent.safetensors\"}}");
+    assert_only_its_vocabulary_loads(folder.root, llama_model_get_vocab(whole));
+    temp_folder_close(&folder);
+    llama_model_free(whole);
+}
+
 static void templates_of_other_families_are_rendered(void **state) {
     (void)state;
     const llama_chat_message chat[] = {{"user", "\"a\\\n"}, {"assistant", "{{ b }}"}};
@@ -117,9 +150,11 @@ static void templates_of_other_families_are_rendered(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(settings_that_cannot_be_honoured_are_named),
-                                       cmocka_unit_test(wrong_handles_and_indices_are_errors),
-                                       cmocka_unit_test(a_vocabulary_or_a_folder_loads),
-                                       cmocka_unit_test(templates_of_other_families_are_rendered)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(settings_that_cannot_be_honoured_are_named),
+        cmocka_unit_test(wrong_handles_and_indices_are_errors),
+        cmocka_unit_test(a_vocabulary_or_a_folder_loads),
+        cmocka_unit_test(a_vocabulary_needs_no_weights_in_its_folder),
+        cmocka_unit_test(templates_of_other_families_are_rendered)};
     return cmocka_run_group_tests(tests, listen_to_log, NULL);
 }

@@ -19,7 +19,7 @@ def _failing_as_a_value(path: str) -> Iterator[None]:
         raise ValueError(f"Failed to load model from file: {path}: {error}") from error
 
 
-def read_metadata(path: str) -> dict[str, str]:
+def read_metadata(path: str, vocab_only: bool) -> dict[str, str]:
     """As llama.cpp gives it: all as text, and without arrays."""
 
     def text(value: object) -> str:
@@ -30,7 +30,12 @@ def read_metadata(path: str) -> dict[str, str]:
     if not os.path.exists(path):
         raise ValueError(f"Model path does not exist: {path}")
     with _failing_as_a_value(path):
-        metadata = tare.inspect(Path(path))["metadata"]
+        try:
+            metadata = tare.inspect(Path(path))["metadata"]
+        except (tare.FormatError, tare.FileError):
+            if vocab_only and os.path.isdir(path):  # which then needs no weights
+                return {}
+            raise
     return {key: text(v) for key, v in metadata.items() if not isinstance(v, list | dict)}
 
 

@@ -101,7 +101,7 @@ class Llama(Steps):
     ) -> None:
         _arguments.refuse(kwargs, _arguments.REFUSED_AT_LOAD)
         self.model_path = os.fspath(model_path)
-        self.metadata = read_metadata(self.model_path)
+        self.metadata = read_metadata(self.model_path, vocab_only)
         _arguments.check_rotation(self.metadata, rope_freq_base, rope_freq_scale)
         if mmproj_path is not None:
             chat_handler = GenericMTMDChatHandler(

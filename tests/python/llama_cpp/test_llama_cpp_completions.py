@@ -1,6 +1,7 @@
 """Completions, chats and single steps, checked against the library's own loop and NumPy."""
 
 import pickle
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import gguf
@@ -138,6 +139,17 @@ def test_an_answer_ends_with_the_context_and_a_long_prompt_is_a_value_error(llm)
 def test_a_vocabulary_alone_says_why_it_cannot_answer(path):
     with Llama(path, vocab_only=True) as llm, pytest.raises(ValueError, match="vocab_only"):
         llm(PROMPT)
+
+
+@pytest.mark.parametrize("index", [None, '{"weight_map": {"a": "absent.safetensors"}}'])
+def test_a_vocabulary_needs_no_weights_in_its_folder(llm, models, tmp_path, index):
+    shutil.copy(models / "tiny-qwen3" / "tokenizer.json", tmp_path)
+    if index:
+        (tmp_path / "model.safetensors.index.json").write_text(index)
+    with Llama(tmp_path, vocab_only=True) as words:
+        assert words.tokenize(PROMPT.encode()) == llm.tokenize(PROMPT.encode())
+    with pytest.raises(ValueError, match="safetensors"):
+        Llama(tmp_path)
 
 
 def test_logprobs_and_scores_are_those_of_the_models_logits(llm, path):
