@@ -2,9 +2,6 @@
 #ifndef TARE_APPS_SERVER_NET_H
 #define TARE_APPS_SERVER_NET_H
 
-#include <stdio.h>
-#include <string.h>
-
 #include "base/common.h"
 
 typedef intptr_t net_socket;
@@ -17,13 +14,6 @@ typedef struct net_listener {
     char url[96]; /* with the port that it got */
     bool is_loopback;
 } net_listener;
-
-/* From its address and port, as numbers. */
-static inline void net_name_listener(net_listener *listener, const char *host, const char *port) {
-    snprintf(listener->url, sizeof listener->url,
-             strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host, port);
-    listener->is_loopback = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
-}
 
 bool net_listen(net_listener *listener, const char *host, int port, tare_error *err);
 
@@ -62,5 +52,15 @@ void net_prepare_process(void);
  * os_interrupted. Call it with NULL before closing the bell. */
 void net_catch_signals(const net_bell *bell);
 int net_signal_count(void);
+
+/* ---- net_address.c, for each system's net_listen ---- */
+
+struct addrinfo;
+
+/* Which of a name's addresses to listen on. */
+const struct addrinfo *net_choose_address(const struct addrinfo *found);
+
+/* Fills in the rest from its socket. If it fails, the system's last error says why. */
+bool net_describe(net_listener *listener);
 
 #endif

@@ -7,6 +7,7 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -27,25 +28,13 @@ static bool configure(int socket) {
 
 /* ---- Listening ---- */
 
-static bool describe(net_listener *listener) {
-    struct sockaddr_storage address = {0};
-    socklen_t size = sizeof address;
-    char host[64], port[8];
-    if (getsockname((int)listener->socket, (struct sockaddr *)&address, &size) != 0 ||
-        getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
-                    NI_NUMERICHOST | NI_NUMERICSERV) != 0)
-        return false;
-    net_name_listener(listener, host, port);
-    return true;
-}
-
 /* Returns an errno, or 0. */
 static int listen_on(net_listener *listener, const struct addrinfo *address) {
     int fd = socket(address->ai_family, SOCK_STREAM, 0), on = 1;
     listener->socket = fd;
     if (fd >= 0 && configure(fd) && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
         bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0 &&
-        describe(listener))
+        net_describe(listener))
         return 0;
     int code = errno;
     net_close(fd);
@@ -62,11 +51,7 @@ bool net_listen(net_listener *listener, const char *host, int port, tare_error *
     if (code)
         return TR_FAIL(err, TARE_ERROR_SYSTEM, "--host: cannot find '%.200s': %s", host,
                        gai_strerror(code));
-    /* Of a name's addresses, clients are surest to try that of version 4. */
-    const struct addrinfo *chosen = found;
-    while (chosen->ai_family != AF_INET && chosen->ai_next)
-        chosen = chosen->ai_next;
-    code = listen_on(listener, chosen->ai_family == AF_INET ? chosen : found);
+    code = listen_on(listener, net_choose_address(found));
     freeaddrinfo(found);
     if (code == EADDRINUSE)
         return TR_FAIL(err, TARE_ERROR_SYSTEM,

@@ -1,7 +1,7 @@
 /* Sockets, waiting and the console's events on Windows. */
 #include "server/net.h"
 
-#include <string.h>
+#include <stdio.h>
 
 #include "base/error.h"
 #include "base/os/api_windows.h"
@@ -25,25 +25,13 @@ static net_socket open_socket(int family, int type, WSAPROTOCOL_INFOW *copied) {
 
 /* ---- Listening ---- */
 
-static bool describe(net_listener *listener) {
-    struct sockaddr_storage address = {0};
-    int size = sizeof address;
-    char host[64], port[8];
-    if (getsockname((SOCKET)listener->socket, (struct sockaddr *)&address, &size) != 0 ||
-        getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
-                    NI_NUMERICHOST | NI_NUMERICSERV) != 0)
-        return false;
-    net_name_listener(listener, host, port);
-    return true;
-}
-
 /* Returns Winsock's error, or 0. Here SO_REUSEADDR would let two servers share a port, and a port
  * that was just given up is free without it. */
 static int listen_on(net_listener *listener, const struct addrinfo *address) {
     listener->socket = open_socket(address->ai_family, SOCK_STREAM, NULL);
     SOCKET made = (SOCKET)listener->socket;
     if (made != INVALID_SOCKET && bind(made, address->ai_addr, (int)address->ai_addrlen) == 0 &&
-        listen(made, SOMAXCONN) == 0 && describe(listener))
+        listen(made, SOMAXCONN) == 0 && net_describe(listener))
         return 0;
     int code = WSAGetLastError();
     net_close(listener->socket);
@@ -60,11 +48,7 @@ bool net_listen(net_listener *listener, const char *host, int port, tare_error *
     if (code)
         return TR_FAIL(err, TARE_ERROR_SYSTEM, "--host: cannot find '%.200s': Windows error %d",
                        host, code);
-    /* Of a name's addresses, clients are surest to try that of version 4. */
-    const struct addrinfo *chosen = found;
-    while (chosen->ai_family != AF_INET && chosen->ai_next)
-        chosen = chosen->ai_next;
-    code = listen_on(listener, chosen->ai_family == AF_INET ? chosen : found);
+    code = listen_on(listener, net_choose_address(found));
     freeaddrinfo(found);
     if (code == WSAEADDRINUSE || code == WSAEACCES) /* Windows keeps ranges for its services */
         return TR_FAIL(err, TARE_ERROR_SYSTEM,
