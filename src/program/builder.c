@@ -98,7 +98,19 @@ static bool needs_using(const tr_naming *naming, tr_text name) {
     return true;
 }
 
+/* The GPUs' kernels have these in no other place, and would silently apply another. */
+static void check_activation(tr_builder *b, const tr_op *op) {
+    if (op->activation == TR_GELU && op->kind != TR_OP_LINEAR)
+        tr_builder_fail(b, TARE_ERROR_UNSUPPORTED,
+                        "exact GELU is supported only directly after a linear layer");
+    if (op->activation == TR_SIGMOID && op->kind != TR_OP_ACTIVATE)
+        tr_builder_fail(b, TARE_ERROR_UNSUPPORTED,
+                        "a sigmoid is supported only as an operation of its own");
+}
+
 bool tr_builder_end(tr_builder *b) {
+    for (size_t i = 0; i < b->program->op_count; i++)
+        check_activation(b, &b->program->ops[i]);
     if (!b->program->body_ops)
         b->program->body_ops = b->program->op_count;
     return !b->failed;
