@@ -127,6 +127,12 @@ static inline void write_tokens(tare_token *tokens, size_t count) {
         tokens[i] = token_at(i);
 }
 
+/* The same text as a step of the rig's session, with no logits. */
+static inline void write_rows(const rig *r, tare_row *rows, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        rows[i] = (tare_row){.session = r->session, .token = token_at(i)};
+}
+
 static inline uint64_t digest_of(rig *r, const job *work) {
     r->digest = 0;
     if (work->run(r) != TARE_OK)
@@ -142,6 +148,15 @@ static inline const job *job_named(const char *name) {
         if (strcmp(picture_jobs[i].name, name) == 0)
             return &picture_jobs[i];
     abort();
+}
+
+static inline void assert_jobs_agree(rig *in_worker, rig *in_host) {
+    for (const job *work = jobs; work < jobs + job_count; work++) {
+        bool should_differ = work == job_named("plan"); /* it counts the worker */
+        if (!work->is_slow && can_run(in_worker, work) &&
+            (digest_of(in_worker, work) != digest_of(in_host, work)) != should_differ)
+            fail_msg("%s of %s", work->name, in_worker->recipe.path);
+    }
 }
 
 /* The ways to end a call that is running on the rig's session. */

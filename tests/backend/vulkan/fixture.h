@@ -88,8 +88,7 @@ static inline tare_status encode_into(rig *r, tare_row *rows, float *features) {
 static inline tare_status read_prompt(rig *r, float *logits) {
     float features[IMAGE_TOKENS * 512] = {0};
     tare_row rows[PROMPT_ROWS];
-    for (size_t i = 0; i < PROMPT_ROWS; i++)
-        rows[i] = (tare_row){r->session, token_at(i), .logits = NULL};
+    write_rows(r, rows, PROMPT_ROWS);
     rows[PROMPT_ROWS - 1].logits = logits;
     bool sees = tare_model_get_info(r->model)->feature_size > 0;
     tare_status status = sees ? encode_into(r, rows, features) : TARE_OK;

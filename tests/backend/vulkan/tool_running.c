@@ -183,8 +183,7 @@ static void assert_cancel_stops_a_step(rig *r, recipe from) {
     from.submission_multiplies = 100000;
     answer before = answer_with(r, "late transfer_queue", from);
     tare_row rows[32];
-    for (size_t i = 0; i < TR_COUNT(rows); i++)
-        rows[i] = (tare_row){.session = r->session, .token = token_at(i)};
+    write_rows(r, rows, TR_COUNT(rows));
     uint64_t start = standin.count("vkQueueSubmit");
     assert_ok(r, tare_step(r->model, rows, TR_COUNT(rows), &r->err));
     uint64_t whole = standin.count("vkQueueSubmit") - start;

@@ -11,12 +11,7 @@ static void compare_jobs(rig *r, recipe from) {
     open_rig(r, from);
     assert_int_equal(worker_at(&inside, 0), 0);
     assert_true(worker_at(r, 0) > 0);
-    for (const job *work = jobs; work < jobs + job_count; work++) {
-        bool should_differ = work == job_named("plan"); /* it counts the worker */
-        if (!work->is_slow && can_run(r, work) &&
-            (digest_of(r, work) != digest_of(&inside, work)) != should_differ)
-            fail_msg("%s of %s", work->name, from.path);
-    }
+    assert_jobs_agree(r, &inside);
     rig_close(&inside);
     rig_close(r);
 }
@@ -94,8 +89,7 @@ static void threads_that_share_a_worker_get_what_one_alone_gets(void **state) {
 
 static void fill_session(rig *r) {
     tare_row rows[64];
-    for (size_t i = 0; i < TR_COUNT(rows); i++)
-        rows[i] = (tare_row){r->session, token_at(i), .logits = NULL};
+    write_rows(r, rows, TR_COUNT(rows));
     assert_ok(r, tare_session_trim(r->session, 0, &r->err));
     while (tare_session_length(r->session) < tare_session_capacity(r->session))
         assert_ok(r, tare_step(r->model, rows, TR_COUNT(rows), &r->err));

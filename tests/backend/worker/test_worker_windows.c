@@ -40,12 +40,7 @@ static void every_job_gives_what_it_gives_in_the_host(void **state) {
     open_rig(&inside, seeing(DENSE_GGUF));
     open_rig(r, isolated(seeing(DENSE_GGUF)));
     assert_true(worker_id(r) > 0);
-    for (const job *work = jobs; work < jobs + job_count; work++) {
-        bool should_differ = work == job_named("plan"); /* it counts the worker */
-        if (!work->is_slow && can_run(r, work) &&
-            (digest_of(r, work) != digest_of(&inside, work)) != should_differ)
-            fail_msg("%s", work->name);
-    }
+    assert_jobs_agree(r, &inside);
     rig_close(&inside);
 }
 
@@ -85,8 +80,7 @@ static void *take_steps(void *argument) {
     long_step *step = argument;
     rig *r = &step->rig;
     tare_row rows[STEP_ROWS];
-    for (size_t i = 0; i < STEP_ROWS; i++)
-        rows[i] = (tare_row){r->session, token_at(i), .logits = NULL};
+    write_rows(r, rows, STEP_ROWS);
     while ((step->status = tare_session_trim(r->session, 0, &r->err)) == TARE_OK &&
            (step->status = tare_step(r->model, rows, STEP_ROWS, &r->err)) == TARE_OK)
         continue;
