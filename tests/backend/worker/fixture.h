@@ -86,6 +86,17 @@ static inline bool maps(pid_t process, const char *text) {
     return find_mapping(process, text, line);
 }
 
+#ifdef __APPLE__
+#define SEES_PARCELS false /* memory from shm_open has no path in a map */
+#else
+#define SEES_PARCELS true
+#endif
+
+/* Whether this process maps memory that it shares with a worker. */
+static inline bool maps_a_parcel(void) {
+    return maps(getpid(), "memfd:tare");
+}
+
 static inline void assert_said(const rig *r, const char *part) {
     if (!strstr(r->err.message, part))
         fail_msg("'%s' does not mention '%s'", r->err.message, part);
@@ -103,7 +114,7 @@ static inline int free_rig_and_look(void **state) {
     free_rig(state);
     const char *left = has_children()                                               ? "a process"
                        : tr_process_usage_now().descriptors != starting_descriptors ? "a descriptor"
-                       : maps(getpid(), "memfd:tare")                               ? "a parcel"
+                       : SEES_PARCELS && maps_a_parcel()                            ? "a parcel"
                                                                                     : NULL;
     if (left)
         print_error("%s was left\n", left);

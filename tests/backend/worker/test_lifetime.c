@@ -39,6 +39,20 @@ static void closing_or_sleeping_ends_the_worker(void **state) {
     assert_int_equal(tare_runtime_memory(r->runtime).total.private_bytes, idle_bytes);
 }
 
+/* Every test's teardown looks for them in the same way. */
+static void shared_mappings_show_until_they_are_closed(void **state) {
+    if (!SEES_PARCELS) {
+        print_message("this system does not name shared mappings, so no test counts them\n");
+        skip();
+    }
+    rig *r = *state;
+    open_rig(r, isolated((recipe){0}));
+    answer_to_chat(r);
+    assert_true(maps_a_parcel());
+    tare_model_close(r->model);
+    assert_false(maps_a_parcel());
+}
+
 static void a_worker_that_stays_keeps_nothing_of_what_it_has_closed(void **state) {
     rig *r = *state;
     recipe from = isolated(seeing(DENSE_GGUF));
@@ -116,8 +130,7 @@ typedef struct held_step {
 static void *take_step(void *argument) {
     held_step *step = argument;
     tare_row rows[STEP_ROWS];
-    for (size_t i = 0; i < STEP_ROWS; i++)
-        rows[i] = (tare_row){step->rig.session, token_at(i), .logits = NULL};
+    write_rows(&step->rig, rows, STEP_ROWS);
     step->status = tare_step(step->rig.model, rows, STEP_ROWS - 1, &step->rig.err);
     return NULL;
 }
@@ -273,6 +286,7 @@ int main(void) {
     begin_tests();
     const struct CMUnitTest tests[] = {
         WORKER_TEST(closing_or_sleeping_ends_the_worker),
+        WORKER_TEST(shared_mappings_show_until_they_are_closed),
         WORKER_TEST(a_worker_that_stays_keeps_nothing_of_what_it_has_closed),
         WORKER_TEST(a_worker_killed_while_idle_is_one_error),
         WORKER_TEST(two_models_move_to_the_next_worker_one_by_one),
