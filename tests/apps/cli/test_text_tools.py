@@ -53,19 +53,17 @@ def test_tokenize_works_on_a_vocabulary_alone(succeed, conformance, name):
     assert json.loads(succeed(*call, stdin=case["text"].encode())) == case["ids"]
 
 
+def template_in(folder):
+    return ["template", "--chat-template-file", folder / "t.jinja", "--input", folder / "v.json"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_template_prints_exactly_what_it_renders(succeed, tmp_path, encoding):
     (tmp_path / "t.jinja").write_text(
         "{% for x in xs %}\n{{ x }}\n{% endfor %}é", encoding, newline="\r\n"
     )
     (tmp_path / "v.json").write_text('{"xs": [1, "ü"]}', encoding)
-    call = [
-        "template",
-        "--chat-template-file",
-        tmp_path / "t.jinja",
-        "--input",
-        tmp_path / "v.json",
-    ]
+    call = template_in(tmp_path)
     assert succeed(*call).decode() == "1\nü\né"
     assert json.loads(succeed(*call, "--json")) == {"text": "1\nü\né"}
 
@@ -87,11 +85,5 @@ def test_template_takes_the_models_source_and_tokens(succeed, model):
 def test_template_names_the_file_at_fault(refusal, tmp_path, source, variables, culprit):
     (tmp_path / "t.jinja").write_text(source)
     (tmp_path / "v.json").write_text(variables)
-    call = [
-        "template",
-        "--chat-template-file",
-        tmp_path / "t.jinja",
-        "--input",
-        tmp_path / "v.json",
-    ]
+    call = template_in(tmp_path)
     assert culprit in refusal(*call, status=1)
