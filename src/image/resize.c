@@ -5,6 +5,7 @@
 
 #define CHANNELS 3
 #define MOST_FRACTION_BITS 22
+#define FEW_PIXELS (1 << 22)
 
 typedef struct window {
     uint32_t first, count; /* source pixels */
@@ -20,7 +21,8 @@ typedef struct filter {
 
 struct tr_resizer {
     filter across, down;
-    uint8_t *ring; /* the last down.most_taps source rows, resized across */
+    bool is_down_first;
+    uint8_t *between; /* the last down.most_taps source rows, resized across; or one row, down */
     size_t rows_read;
     int32_t *sums;
 };
@@ -65,14 +67,23 @@ static bool make_filter(filter *f, tr_arena *arena, size_t source, size_t size, 
     return true;
 }
 
+/* PyTorch goes across first, and the order shows in the rounding. But a column that becomes a row
+ * would then pass through a square. The other order passes through less than either picture. */
+static bool must_go_down_first(const tare_image *image, uint64_t width, uint64_t height) {
+    uint64_t both = (uint64_t)image->width * (uint64_t)image->height + width * height;
+    return width * (uint64_t)image->height > 4 * both + FEW_PIXELS;
+}
+
 tr_resizer *tr_resizer_open(tr_arena *arena, const tare_image *image, size_t width, size_t height,
                             tare_error *err) {
     tr_resizer *r = TR_NEW(arena, tr_resizer, 1, err);
-    bool ok = r && make_filter(&r->across, arena, (size_t)image->width, width, err) &&
-              make_filter(&r->down, arena, (size_t)image->height, height, err) &&
-              (r->ring = tr_alloc(arena, r->down.most_taps, width * CHANNELS, err)) &&
-              (r->sums = TR_NEW(arena, int32_t, width * CHANNELS, err));
-    return ok ? r : NULL;
+    if (!r || !make_filter(&r->across, arena, (size_t)image->width, width, err) ||
+        !make_filter(&r->down, arena, (size_t)image->height, height, err))
+        return NULL;
+    r->is_down_first = must_go_down_first(image, width, height);
+    size_t bytes = (r->is_down_first ? (size_t)image->width : width) * CHANNELS;
+    r->between = tr_alloc(arena, r->is_down_first ? 1 : r->down.most_taps, bytes, err);
+    return r->between && (r->sums = TR_NEW(arena, int32_t, bytes, err)) ? r : NULL;
 }
 
 static uint8_t to_byte(int32_t sum, int fraction_bits) {
@@ -96,27 +107,42 @@ static void resize_across(filter f, const uint8_t *source, uint8_t *restrict out
     }
 }
 
-void tr_resizer_row(tr_resizer *r, tr_frame frame, size_t y, uint8_t *out) {
+/* The source is a ring: its row i is at i % source.height. */
+static void resize_down(const tr_resizer *r, tr_frame source, size_t y, uint8_t *out) {
     const filter down = r->down;
-    const size_t bytes = r->across.size * CHANNELS;
-    if (frame.width == r->across.size && frame.height == down.size) {
-        memcpy(out, frame.pixels + y * frame.row_bytes, bytes);
-        return;
-    }
+    const size_t bytes = source.width * CHANNELS;
     window rows = down.windows[y];
-    if (y == 0)
-        r->rows_read = 0;
-    for (; r->rows_read < rows.first + rows.count; r->rows_read++)
-        resize_across(r->across, frame.pixels + r->rows_read * frame.row_bytes,
-                      r->ring + r->rows_read % down.most_taps * bytes);
-
     int32_t *restrict sums = memset(r->sums, 0, bytes * sizeof *sums);
     for (size_t k = 0; k < rows.count; k++) {
-        const uint8_t *row = r->ring + (rows.first + k) % down.most_taps * bytes;
+        const uint8_t *row = source.pixels + (rows.first + k) % source.height * source.row_bytes;
         int16_t weight = down.weights[y * down.most_taps + k];
         for (size_t i = 0; i < bytes; i++)
             sums[i] += weight * row[i];
     }
     for (size_t i = 0; i < bytes; i++)
         out[i] = to_byte(sums[i], down.fraction_bits);
+}
+
+void tr_resizer_row(tr_resizer *r, tr_frame frame, size_t y, uint8_t *out) {
+    const size_t bytes = r->across.size * CHANNELS;
+    if (frame.width == r->across.size && frame.height == r->down.size) {
+        memcpy(out, frame.pixels + y * frame.row_bytes, bytes);
+        return;
+    }
+    if (r->is_down_first) {
+        resize_down(r, frame, y, r->between);
+        resize_across(r->across, r->between, out);
+        return;
+    }
+    tr_frame ring = {.pixels = r->between,
+                     .width = r->across.size,
+                     .height = r->down.most_taps,
+                     .row_bytes = bytes};
+    window rows = r->down.windows[y];
+    if (y == 0)
+        r->rows_read = 0;
+    for (; r->rows_read < rows.first + rows.count; r->rows_read++)
+        resize_across(r->across, frame.pixels + r->rows_read * frame.row_bytes,
+                      r->between + r->rows_read % ring.height * bytes);
+    resize_down(r, ring, y, out);
 }

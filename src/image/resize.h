@@ -1,5 +1,5 @@
 /* Bicubic resizing with antialiasing, in the integers that PyTorch uses for 8-bit pixels. It works
- * a row at a time, so its memory grows with the sides and not with the area. */
+ * a row at a time. Its time and memory grow no faster than the two pictures' pixels. */
 #ifndef TR_IMAGE_RESIZE_H
 #define TR_IMAGE_RESIZE_H
 

@@ -238,6 +238,7 @@ class Library:
         device="cpu",
         paths_off=0,
         driver_library=None,
+        memory_limit_bytes=0,
         **fields,
     ):
         """`q8_cache` holds "k" for keys in Q8_0, and "v" for values. `fields` are further ones of
@@ -247,6 +248,7 @@ class Library:
         model_options = _with(structs.ModelOptions(), **fields)
         model_options.projector_path = projector and os.fsencode(projector)
         options = _with(structs.RuntimeOptions(), threads=threads, gpu_paths_off=paths_off)
+        options.memory_limit_bytes = memory_limit_bytes
         options.cpu_kernels = kernels and kernels.encode()
         runtime = _call(self._c.tare_runtime_open, options)
         try:
