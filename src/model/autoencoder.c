@@ -103,10 +103,13 @@ static void middle(coder *c, tr_bands *x) {
 
 static void levels(coder *c, tr_bands *x) {
     for (int level = 0; level < LEVELS; level++) {
-        for (int block = 0; block < MAX_BLOCKS; block++) {
+        for (int block = 0; block <= MAX_BLOCKS; block++) {
             enter_level(c, level, block);
             if (block && !tr_find_tensor(&c->b, "conv1"))
                 break;
+            if (block == MAX_BLOCKS)
+                tr_builder_fail(&c->b, TARE_ERROR_LIMIT, "a level has more than %d blocks",
+                                MAX_BLOCKS);
             residual_block(c, x);
         }
         enter_level(c, level, -1);

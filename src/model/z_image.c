@@ -108,7 +108,12 @@ static tr_value run_blocks(transformer *t, const char *prefix, tr_value x, tr_va
     tr_builder *b = t->b;
     tr_value angles = tr_angles(b, &t->rotation);
     t->naming.layer_prefix = prefix;
-    for (b->layer = 0; b->layer < MAX_BLOCKS && tr_find_tensor(b, "ffn_norm1"); b->layer++) {
+    for (b->layer = 0; tr_find_tensor(b, "ffn_norm1"); b->layer++) {
+        if (b->layer == MAX_BLOCKS) {
+            tr_builder_fail(b, TARE_ERROR_LIMIT, "it has more than %d blocks named %sN", MAX_BLOCKS,
+                            prefix);
+            break;
+        }
         tr_value factors = time ? biased(t, time, "adaLN_modulation.0", 4 * t->width) : 0;
         tr_value h = attend(t, enter(t, x, "attention_norm1", factors, 0), angles);
         x = leave(t, x, h, "attention_norm2", factors, 1);
