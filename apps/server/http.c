@@ -238,7 +238,7 @@ static void gather(peer *p, tr_text bytes) {
     bool ok;
     if (size > MAX_BODY_BYTES)
         ok = refuse_body(x);
-    else if (size > SMALL_BODY_BYTES && p->http->body_bytes > MAX_ALL_BODIES_BYTES)
+    else if (size > SMALL_BODY_BYTES && p->http->body_bytes + bytes.size > MAX_ALL_BODIES_BYTES)
         ok = EXCHANGE_FAIL(x, HTTP_TOO_MANY, "the server holds %zu MiB of requests; try again",
                            MAX_ALL_BODIES_BYTES / TR_MIB);
     else

@@ -4,7 +4,7 @@
 #include "cli/commands.h"
 #include "server/server.h"
 
-/* A backstop. The limits on bodies, connections and pictures are met long before it. */
+/* A backstop, as for replies that nobody reads. Other limits are usually met long before it. */
 #define MAX_REQUEST_MEMORY_BYTES ((uint64_t)2048 * TR_MIB)
 
 static bool listen_and_serve(server *s, serve_settings *settings, tare_error *err) {
