@@ -59,6 +59,17 @@ static void a_machine_that_says_nothing_has_the_cores_of_its_mask(void **state) 
     assert_int_equal(memory(f), UINT64_MAX);
 }
 
+static void processors_past_8192_are_passed_over(void **state) {
+    fixture *f = *state;
+    tr_cpu_set all;
+    memset(&all, 0xff, sizeof all);
+    assert_int_equal(tr_usable_cores_under(f->folder.root, &all), 8192);
+    put(f, "sys/devices/cpu_atom/cpus", "8191-8192,8193\n");
+    assert_int_equal(tr_usable_cores_under(f->folder.root, &all), 8191);
+    put_cpu(f, 8190, "topology/thread_siblings_list", "8190,8192-8255\n");
+    assert_int_equal(tr_usable_cores_under(f->folder.root, &all), 8191);
+}
+
 static void siblings_count_once(void **state) {
     fixture *f = *state;
     put_siblings(f, 0, 1, "0-1\n");
@@ -205,6 +216,7 @@ static void usage_counts_each_descriptor(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_machine_that_says_nothing_has_the_cores_of_its_mask),
+        TEST(processors_past_8192_are_passed_over),
         TEST(siblings_count_once),
         TEST(intels_efficiency_cores_count_only_alone),
         TEST(arms_little_cores_count_only_alone),

@@ -2,30 +2,35 @@
 and time are capped."""
 
 import multiprocessing
+import os
 import re
 import resource
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import tare
+from support.vulkan import Driver
 
 KIB, MIB = 1 << 10, 1 << 20
 SECONDS = 120
 
 
 class Refused(Exception):
-    """By a program, or the server."""
+    """By a program or the server. Or, where a limit is no refusal, what happens past it."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Place:
     """What an attempt may use."""
 
     folder: Path
     models: Path
     program: Callable
+    build: Path
+    driver: Driver | None
 
     def model(self, name="tiny-qwen2.gguf", **options):
         return tare.Model(self.models / name, **{"threads": 1} | options)
@@ -35,6 +40,20 @@ class Place:
         if result.returncode:
             assert result.returncode in (1, 2)
             raise Refused(result.stderr.decode())
+        return result.stdout.decode()
+
+    def staged(self, **variables):
+        """An environment that preloads stage.c."""
+        library, source = self.folder / "stage.so", Path(__file__).with_name("stage.c")
+        if not library.exists():
+            command = ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library]
+            subprocess.run(command, check=True)
+        variables |= {"LD_PRELOAD": library, "STAGED_CLOCK": self.folder / "clock"}
+        return os.environ | {name: str(value) for name, value in variables.items()}
+
+    def set_clock(self, time_ms):
+        with (self.folder / "clock").open("ab") as clock:
+            clock.truncate(time_ms)
 
 
 @dataclass
@@ -45,6 +64,7 @@ class Edge:
     step: int | float
     is_full: bool
     memory_bytes: int
+    driver: str | None  # the lavapipe that it needs
     attempt: Callable[[Place, int], object]
 
     def check(self, place):
@@ -69,14 +89,13 @@ class Edge:
 EDGES: list[Edge] = []
 
 
-def edge(row, limit, refusal=None, step=1, full=False, memory_bytes=3072 * MIB):
+def edge(row, limit, refusal=None, step=1, full=False, memory_bytes=3072 * MIB, driver=None):
     """Decorates a function that makes a job of a given size and runs it. A refusal names the limit
     in digits, unless another pattern is given."""
 
     def add(attempt):
-        EDGES.append(
-            Edge(row, limit, refusal or rf"\b{limit}\b", step, full, memory_bytes, attempt)
-        )
+        pattern = refusal or rf"\b{limit}\b"
+        EDGES.append(Edge(row, limit, pattern, step, full, memory_bytes, driver, attempt))
         return attempt
 
     return add

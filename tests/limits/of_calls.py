@@ -6,7 +6,9 @@ from ctypes import c_double, c_int32, c_size_t, c_void_p
 
 import numpy as np
 import tare
+from limits.collisions import colliding, slot_of
 from limits.edges import KIB, MIB, Refused, edge
+from limits.of_files import load_vocabulary
 from support.libtare import structs
 from tare import _library
 
@@ -226,10 +228,39 @@ def edges(place, count):
 
 @edge(ROW + "Ways", 65536, full=True)
 def places(place, count):
-
     sampler = tare.Sampler(model := place.model(vocabulary_only=True))
     sampler.constrain(grammar="root ::= " + "|".join(['"ab"'] * count))
     sampler.accept(model.tokenize("a"))
+
+
+@edge(ROW + "Parts that hash", 1024, "1024 of its parts hash alike")
+def alike_rules(place, count):
+    """They fill the slots after the root's."""
+    names = ["root", *colliding(count, slot_of("root") + 1)]
+    constrain(place, "\n".join(f'{name} ::= "a"' for name in names))
+
+
+@edge(ROW + "Steps", 49_500, "too large.* 50000000 steps", step=500, full=True)
+def compile_steps(place, thousands):
+    """Looking up a token's spelling takes 1,000, and a few go to its edge."""
+    constrain(place, "root ::= " + "<|im_start|>" * thousands)
+
+
+@edge(ROW + "Steps", 49_500, "too ambiguous.* 50000000 steps", step=500, full=True)
+def match_steps(place, thousands):
+    """Allowing a range takes a step for each 8 tokens."""
+    load_vocabulary(place, [f"_{i:x}" for i in range(8001 - 256)])
+    sampler = tare.Sampler(tare.Model(place.folder, vocabulary_only=True))
+    sampler.constrain(grammar="root ::= " + "|".join(["<[0-8000]>"] * thousands))
+    sampler.draw(np.zeros(8001))
+
+
+@edge(ROW + "A table", 16 * MIB - 100, "16 MiB", step=200, full=True)
+def table(place, size):
+    """Each open bracket takes 20 bytes in the table of stacks."""
+    sampler = tare.Sampler(model := place.model(vocabulary_only=True))
+    sampler.constrain(grammar='root ::= "(" root ")" | "a"')
+    sampler.accept(model.tokenize("(") * (size // 20))
 
 
 # ---- Chat templates ----

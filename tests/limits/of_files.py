@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import struct
 from dataclasses import replace
 from unittest import mock
@@ -9,7 +10,9 @@ from unittest import mock
 import numpy as np
 import tare
 from gguf import GGMLQuantizationType as Type
-from limits.edges import KIB, MIB, edge
+from gguf import GGUFReader
+from limits.collisions import colliding
+from limits.edges import KIB, MIB, Refused, edge
 from model_maker import catalogue, gguf_file, mixes, projector
 from model_maker.vocabulary import make_vocabulary
 
@@ -81,6 +84,16 @@ def arrays(place, depth):
     inspect_gguf(place, [text(b"k") + struct.pack("<I", 9) + value])
 
 
+@edge("Model files/Names that hash", 256, "collides with 256")
+def alike_tensors(place, count):
+    inspect_gguf(place, (), [tensor(name.encode(), 1) for name in colliding(count)], 4 * count)
+
+
+@edge("Model files/Names that hash", 256, "collides with 256")
+def alike_keys(place, count):
+    inspect_gguf(place, [text(name.encode()) + bytes(5) for name in colliding(count)])
+
+
 # ---- Shapes. Their weights are a hole in the file. ----
 
 SMALL = dict(layers=1, width=32, heads=1, kv_heads=1, head_size=32, feed_forward=32)
@@ -147,13 +160,40 @@ vision_edge("A side of its table", 1024, "table_side", "image_size")
 vision_edge("A side of a patch", 64, "patch_side")
 vision_edge("A side of a patch", 4, "merge_side")
 
+# ---- Values ----
+
+
+def logits_with_cached(place, value):
+    """Every head caches `value` beside a smaller one, so the logits show what was kept of it."""
+    path = shutil.copyfile(place.models / "tiny-qwen2.gguf", place.folder / "model.gguf")
+    for weights in GGUFReader(path, "r+").tensors:
+        if ".attn_v." in weights.name:
+            weights.data[:] = 0
+        if weights.name.endswith(".attn_v.bias"):
+            weights.data[::32], weights.data[1::32] = value, 32768
+    with tare.Model(path, value_cache="q8_0", threads=1) as model:
+        logits = np.array(model.session().evaluate([1]))
+    assert np.isfinite(logits).all()
+    return logits
+
+
+def clamp_edge(sign):
+    @edge("Runtimes, sessions and steps/Magnitude", sign * 65024, "clamped", step=sign * 512)
+    def cached(place, value):
+        if np.array_equal(*(logits_with_cached(place, v) for v in (value, value - sign * 512))):
+            raise Refused("clamped")
+
+
+clamp_edge(1)
+clamp_edge(-1)
+
 # ---- Vocabularies ----
 
 
-def load_vocabulary(place, more=(), added=(), merges=(), ends=()):
+def load_vocabulary(place, more=(), added=(), merges=(), ends=(), first=()):
     document = json.loads((place.models / "tiny-qwen2" / "tokenizer.json").read_bytes())
-    vocab = dict(list(document["model"]["vocab"].items())[:256])
-    vocab |= {token: 256 + i for i, token in enumerate(more)}
+    spellings = [*first, *list(document["model"]["vocab"])[:256], *more]
+    vocab = {token: i for i, token in enumerate(spellings)}
     document["model"] |= {"vocab": vocab, "merges": merges}
     document["added_tokens"] = [
         {"id": len(vocab) + i, "content": token, "special": True} for i, token in enumerate(added)
@@ -208,3 +248,9 @@ def added_tokens(place, size):
 @edge("Tokenizers/Tokens that start", 64)
 def turn_ends(place, count):
     load_vocabulary(place, ends=range(count))
+
+
+@edge("Tokenizers/Tokens that hash", 1024, "1024 tokens hash alike")
+def alike_tokens(place, count):
+    """They come first, so that no byte is in their way."""
+    load_vocabulary(place, first=colliding(count))

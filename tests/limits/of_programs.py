@@ -4,6 +4,8 @@ import base64
 import io
 import json
 import os
+import select
+from pathlib import Path
 
 from apps.hub.mock_hub import MockHub, answer, redirect
 from limits.edges import KIB, MIB, Refused, edge
@@ -44,6 +46,28 @@ def input_file(place, size):
     arguments = "--chat-template-file", place.folder / "t", "--input", place.folder / "v"
     (place.folder / "v").write_text("{}".ljust(size))
     place.run("template", *arguments)
+
+
+def caption(place, log, **options):
+    """The folder and the log are read first, so a missing model shows that they were taken."""
+    (place.folder / "log").write_text(log)
+    arguments = "--each", place.folder, "--jsonl", place.folder / "log", "-p", "a"
+    try:
+        place.run("run", "-m", place.folder / "absent.gguf", *arguments, **options)
+    except Refused as refusal:
+        if "absent.gguf" not in str(refusal):
+            raise
+
+
+@edge("Programs/Pictures in a folder", 10_000_000, full=True)
+def pictures(place, count):
+    caption(place, "", env=place.staged(STAGED_PICTURES=count))
+
+
+@edge("Programs/A line", 64 * MIB, "64 MiB", full=True)
+def log_line(place, size):
+    (place.folder / "a.png").write_bytes(png(1))
+    caption(place, '{"file_name": "b.png", "text": ""}'.ljust(size - 1) + "\n")
 
 
 # ---- The server ----
@@ -199,3 +223,57 @@ def _(hub, tries, _place):
 def _(_hub, size, place):
     (place.folder / "token").write_text("t".ljust(size, "\n"))
     return {"HF_TOKEN_PATH": str(place.folder / "token")}
+
+
+@edge("Downloads/A timeout", 86_399_000, "timed out", step=3000, full=True)
+def stalled(place, time_ms):
+    """Far more is asked for. libcurl looks at the staged clock once a second."""
+
+    def serve_late(handler):
+        place.set_clock(1000)  # it measures no speed until a second has passed
+        hub.released.wait(2)
+        place.set_clock(time_ms)
+        if not select.select([handler.connection], [], [], 3)[0]:  # it has not hung up
+            handler.serve_file()
+
+    place.set_clock(0)
+    staged = {name: place.staged()[name] for name in ("LD_PRELOAD", "STAGED_CLOCK")}
+    with MockHub() as hub:
+        hub.scripts["file"] = [serve_late]
+        pull(place, hub, HF_HUB_DOWNLOAD_TIMEOUT=str(10**9), **staged)
+        if len(hub.fetched()) > 1:
+            raise Refused("timed out, and tried again")
+
+
+# ---- A cache, offline ----
+
+
+def cache_file(place, home, commit, path):
+    file = place.folder / home / "hub" / "models--owner--model" / "snapshots" / commit / path
+    file.parent.mkdir(parents=True)
+    file.write_text("m")
+    return file
+
+
+def find_cached(place, home):
+    environment = {"HF_HOME": str(place.folder / home)}
+    with MockHub() as hub:
+        environment["HF_ENDPOINT"] = hub.url
+        return Path(place.run("pull", hub.repo, "--offline", env=environment).strip())
+
+
+@edge("Downloads/Depth", 16, "not in the cache")
+def folders(place, depth):
+    file = cache_file(place, str(depth), "a" * 40, "d/" * (depth - 1) + "m.gguf")
+    assert find_cached(place, str(depth)) == file
+
+
+@edge("Downloads/A cached reference", 256, "the newest")
+def reference(place, size):
+    named, newest = (cache_file(place, str(size), digit * 40, "m.gguf") for digit in "ab")
+    os.utime(named.parent, (1, 1))
+    (refs := named.parents[2] / "refs").mkdir()
+    (refs / "main").write_text(named.parent.name.ljust(size, "\n"))
+    if (found := find_cached(place, str(size))) == newest:
+        raise Refused("the newest snapshot was taken")
+    assert found == named

@@ -1,41 +1,33 @@
-"""Each row of docs/limits.md is tried just under and just over, or says here why not."""
+"""Each row of docs/limits.md is tried just under and just over, here or in a test named here."""
 
+import re
 import sys
 from pathlib import Path
 
 import pytest
-from limits import of_calls, of_files, of_programs  # noqa: F401
+from limits import (  # noqa: F401
+    of_calls,
+    of_connections,
+    of_diffusers,
+    of_files,
+    of_gpus,
+    of_programs,
+)
 from limits.edges import EDGES, Place
 
 ROOT = Path(__file__).parents[2]
 
-# These have no edge that a test could stand at, or none yet. Some are passed, far, in another test.
-UNTRIED = {
-    "Model files/Names that hash": "it takes a search for collisions",
-    "Tokenizers/Tokens that hash": "it takes a search for collisions",
-    "Generated pictures/Blocks": "it takes a diffuser of that shape",
-    "Generated pictures/Channels": "it takes a VAE of that shape",
-    "GPUs/Devices": "it takes a stand-in driver with so many",
-    "GPUs/A step's activations": "it is no refusal: tests/backend/vulkan/tool_placement.c",
-    "GPUs/Magnitude": "it is not checked",
-    "GPUs/Pipelines": "no set of models has so many",
-    "Runtimes, sessions and steps/Processors": "it takes such a machine",
-    "Runtimes, sessions and steps/Magnitude": "it is no refusal",
-    "Grammars and schemas/Steps": "only passed: tests/text/grammar/test_gbnf.py",
-    "Grammars and schemas/A table": "no input gives a table an exact size",
-    "Grammars and schemas/Memory": "tests/engine/test_constraint.c finds this edge",
-    "Programs/Pictures in a folder": "it takes ten million files",
-    "Programs/A line": "it takes a caption of that size",
-    "The server/All bodies": "only passed: tests/apps/server/test_guards.py",
-    "The server/Connections": "only passed: tests/apps/server/test_guards.py",
-    "The server/Time for headers": "only passed: tests/apps/server/test_guards.py",
-    "The server/Time for a body": "only passed: tests/apps/server/test_guards.py",
-    "The server/What a client": "the system's buffers blur the edge",
-    "The server/Memory": "other limits are met first",
-    "The server/A prompt's text": "it takes a vocabulary of long tokens",
-    "Downloads/A timeout": "it is no refusal, and lasts a day",
-    "Downloads/Depth": "it is no refusal",
-    "Downloads/A cached reference": "it is no refusal",
+# These edges are out of Python's reach. Each is a file in tests, and a test in it.
+TRIED_ELSEWHERE = {
+    "GPUs/Pipelines": ("backend/vulkan/tool_placement.c", "a_device_holds_1024_pipelines"),
+    "Runtimes, sessions and steps/Processors": (
+        "base/test_system_linux.c",
+        "processors_past_8192_are_passed_over",
+    ),
+    "Grammars and schemas/Memory": (
+        "engine/test_constraint.c",
+        "a_grammar_past_the_plan_is_refused_and_there_are_two_ways_to_more_room",
+    ),
 }
 
 
@@ -46,9 +38,11 @@ def stated_rows():
 
 
 def test_every_stated_limit_is_accounted_for():
-    rows, known = list(stated_rows()), {edge.row for edge in EDGES} | UNTRIED.keys()
+    rows, known = list(stated_rows()), {edge.row for edge in EDGES} | TRIED_ELSEWHERE.keys()
     assert [row for row in rows if not row.startswith(tuple(known))] == []
     assert [start for start in known if sum(row.startswith(start) for row in rows) != 1] == []
+    for file, name in TRIED_ELSEWHERE.values():
+        assert re.search(rf"TEST\(\s*{name}\)", (ROOT / "tests" / file).read_text()), name
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
@@ -59,8 +53,9 @@ def test_every_stated_limit_is_accounted_for():
         for e in EDGES
     ],
 )
-def test_the_limit_is_taken_and_a_step_more_is_refused(edge, tmp_path, models, tare):
-    edge.check_capped(Place(tmp_path, models, tare))
+def test_the_limit_is_taken_and_a_step_more_is_refused(edge, tmp_path, models, tare, request):
+    driver = edge.driver and request.getfixturevalue("driver_named")(edge.driver)
+    edge.check_capped(Place(tmp_path, models, tare, request.getfixturevalue("build_dir"), driver))
     for path in tmp_path.iterdir():  # some are large, and pytest keeps them
         if not path.is_dir():
             path.unlink()

@@ -1,5 +1,7 @@
 /* How much of a model a GPU takes, and that the plan, the ledger and the driver agree on it. */
 #include "backend/vulkan/fixture.h"
+#include "backend/vulkan/vulkan.h"
+#include "engine/runtime.h"
 
 #define LAYERS 3 /* of the tiny text models, with the output */
 
@@ -277,6 +279,28 @@ static void the_plan_holds_with_an_image(void **state) {
     assert_plan_holds(*state, "kind=software refuse_imports " NO_KERNELS, seeing_on_gpu());
 }
 
+/* No set of models has so many, so they are asked for directly. */
+static void a_device_holds_1024_pipelines(void **state) {
+    rig *r = *state;
+    open_runtime(r, NO_KERNELS, (recipe){0});
+    tr_registry *registry = &r->runtime->registry;
+    tr_device *device = tr_registry_acquire_gpu(registry, "vulkan", false, &r->err);
+    assert_non_null(device);
+    tr_vulkan *v = (tr_vulkan *)device;
+    tr_variant variant = {TR_KERNEL_angles, {0}};
+    VkPipeline pipeline;
+    while (tr_vulkan_pipeline(v, variant, &pipeline, &r->err))
+        variant.constants[3]++;
+    uint64_t pipelines = standin.count("VkPipeline");
+    variant.constants[3]--;
+    bool has_last = tr_vulkan_pipeline(v, variant, &pipeline, &r->err);
+    tr_registry_release(registry, device);
+    assert_int_equal(pipelines, 1024);
+    assert_true(has_last);
+    assert_int_equal(r->err.status, TARE_ERROR_LIMIT);
+    assert_mentions(r->err.message, "1024 pipelines");
+}
+
 int main(int argc, char **argv) {
     begin_tests(argc, argv);
     const struct CMUnitTest tests[] = {
@@ -293,6 +317,7 @@ int main(int argc, char **argv) {
         GPU_TEST(the_plan_holds_while_streaming),
         GPU_TEST(the_plan_holds_with_experts_on_the_cpu),
         GPU_TEST(the_plan_holds_with_an_image),
+        GPU_TEST(a_device_holds_1024_pipelines),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,7 +12,7 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define MAX_GPUS 4
+#define MAX_GPUS 17 /* one more than tare lists */
 
 /* ---- loader.c ---- */
 
