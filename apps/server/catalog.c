@@ -303,14 +303,12 @@ static bool open_unlocked(loading *job, tare_error *err) {
     return ok;
 }
 
-/* It takes its memory for each picture, so it can open before others make way. */
+/* It takes its memory for each picture, and so little to open that trying is the plan. */
 static bool load_painter(lease *l, loading *job, tare_error *err) {
-    bool is_open = open_unlocked(job, err);
-    if (!is_open && (err->status != TARE_ERROR_MEMORY || !is_one_too_many(l)))
-        return false;
+    while (!open_unlocked(job, err))
+        if (err->status != TARE_ERROR_MEMORY || (!evict_one(l, true) && !l->cancelled))
+            return false;
     make_way(l);
-    if (!is_open)
-        return open_unlocked(job, err);
     if (tr_not_cancelled(job->cancelled, err))
         return true;
     handles_close(&job->open);

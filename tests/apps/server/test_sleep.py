@@ -240,11 +240,13 @@ def test_a_model_waits_for_the_memory_that_a_picture_will_take(tare, model, pair
         assert content(Reply.receive(waiting))
 
 
-def test_a_diffuser_opens_in_the_memory_of_the_one_that_makes_way(models, tmp_path):
+@pytest.mark.parametrize("most", [1, 2])
+def test_a_diffuser_opens_in_the_memory_of_the_one_that_makes_way(models, tmp_path, most):
     link(tmp_path, dict.fromkeys("ab", models / "z-image-tiny" / "diffusers"))
 
     def serve(limit):
-        return Server("--models-dir", tmp_path, *QUICK, "--models-max", 1, "--memory-limit", limit)
+        flags = ["--models-max", most, "--memory-limit", limit]
+        return Server("--models-dir", tmp_path, *QUICK, *flags)
 
     def is_enough_for_one(limit):
         with serve(limit) as server:
