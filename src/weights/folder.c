@@ -170,12 +170,15 @@ static bool open_shards(folder *f, const shard_list *shards) {
 }
 
 static bool explain_missing_weights(folder *f) {
-    bool whole, sharded;
+    bool whole, sharded, is_pipeline;
     if (!holds(f, "pytorch_model.bin", &whole) ||
-        !holds(f, "pytorch_model.bin.index.json", &sharded))
+        !holds(f, "pytorch_model.bin.index.json", &sharded) ||
+        !holds(f, "model_index.json", &is_pipeline))
         return false;
     tr_error_set(f->err, TARE_ERROR_FORMAT, "%s",
-                 whole || sharded
+                 is_pipeline ? "it is a diffusers folder, not one model; generate pictures with "
+                               "it, or give the folder of one of its parts"
+                 : whole || sharded
                      ? "the folder has PyTorch weights but no safetensors; convert them, or find a "
                        "GGUF of the model"
                      : "the folder has neither " WEIGHTS_NAME " nor " WEIGHTS_NAME INDEX_ENDING

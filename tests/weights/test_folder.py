@@ -188,7 +188,11 @@ def test_bad_config_is_refused_with_its_cause(reader, whole, data, phrase):
 
 @pytest.mark.parametrize(
     ("name", "phrase"),
-    [("model.gguf", "if it holds GGUF files"), ("pytorch_model.bin", "PyTorch weights")],
+    [
+        ("model.gguf", "if it holds GGUF files"),
+        ("pytorch_model.bin", "PyTorch weights"),
+        ("model_index.json", "a diffusers folder"),
+    ],
 )
 def test_folder_without_safetensors_says_what_to_do(reader, folder, name, phrase):
     (folder / name).touch()
