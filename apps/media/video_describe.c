@@ -12,8 +12,9 @@
 
 static bool add_line(void *user, tr_text line, tare_error *err) {
     tr_buffer *report = user;
-    if (report->size > MAX_REPORT_BYTES)
-        return TR_FAIL(err, TARE_ERROR_LIMIT, "ffprobe's report on it is too long");
+    if (report->size + line.size > MAX_REPORT_BYTES)
+        return TR_FAIL(err, TARE_ERROR_LIMIT, "ffprobe's report on it is past the limit of %zu MiB",
+                       MAX_REPORT_BYTES / TR_MIB);
     return tr_buffer_append(report, line, err);
 }
 

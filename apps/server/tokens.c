@@ -15,7 +15,9 @@ bool tokens_spell(exchange *x, const token_list *tokens, tr_text *text) {
         TARE_OK)
         return false;
     if (size >= TR_JSON_MAX_BYTES)
-        return TR_FAIL(&x->err, TARE_ERROR_LIMIT, "the text would have %zu bytes", size);
+        return TR_FAIL(&x->err, TARE_ERROR_LIMIT,
+                       "the text would have %zu bytes; it must be below %zu MiB", size,
+                       TR_JSON_MAX_BYTES / TR_MIB);
     char *bytes = TR_NEW(&x->arena, char, size, &x->err);
     *text = (tr_text){bytes, size};
     return bytes && tare_detokenize(model, tokens->items, tokens->count, true, bytes, size, &size,

@@ -179,6 +179,7 @@ edge(ROW + "Values", 1 << 23, full=True)(lambda _, n: render("", json.dumps({"":
 edge(ROW + "Nesting", 128)(lambda _, depth: render("", '{"":' * depth + "0" + "}" * depth))
 edge(ROW + "Stop strings", 256)(lambda p, n: p.model().complete([1], max_tokens=1, stop=["x"] * n))
 edge(ROW + "One stop", 4 * KIB)(lambda p, n: p.model().complete([1], max_tokens=1, stop=["x" * n]))
+edge(ROW + "Likeliest", 256)(lambda place, n: place.model().complete([1], max_tokens=1, logprobs=n))
 edge(ROW + "A sampler's", 1 << 24, full=True)(open_sampler)
 edge(ROW + "Tokens that pen", 1 << 24, full=True)(lambda p, n: open_sampler(p, penalty_tokens=n))
 edge(ROW + "Tokens that DRY", 1 << 24, full=True)(lambda p, n: with_dry(p, dry_penalty_tokens=n))
@@ -231,6 +232,15 @@ def places(place, count):
     sampler = tare.Sampler(model := place.model(vocabulary_only=True))
     sampler.constrain(grammar="root ::= " + "|".join(['"ab"'] * count))
     sampler.accept(model.tokenize("a"))
+
+
+@edge(ROW + "Calls", 512 * 512, "262144 calls")
+def calls(place, count):
+    """Each last act of `a` makes a call for each caller of `a`."""
+    callers = ['a "x"'] * 512 + ['b "x"'] * (count - 512 * 512)
+    constrain(
+        place, f'root ::= {"|".join(callers)}\na ::= {"|".join("b" * 512)}\nb ::= "b" | "c" b'
+    )
 
 
 @edge(ROW + "Parts that hash", 1024, "1024 of its parts hash alike")

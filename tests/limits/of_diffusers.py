@@ -76,3 +76,9 @@ def latent_channels(place, count):
         mock.patch.object(transformer, "PATCH_WIDTH", 4 * count),
     ):
         paint(place)
+
+
+@edge(ROW + "Width", 512, "attention has more than 512", step=32, full=True)
+def attention(place, width):
+    shape = replace(TINY.vae, channels=(*TINY.vae.channels[:-1], width))
+    paint(place, vae=autoencoder.tensors_of(shape))

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import select
+import shutil
 from pathlib import Path
 
 from apps.hub.mock_hub import MockHub, answer, redirect
@@ -31,6 +32,7 @@ flag_edge("Programs/`--fps`", "run", "--fps", 1000)
 flag_edge("Programs/`--fps`", "run", "--fps", 0.0001, step=-0.00001)
 flag_edge("Programs/Magnitude", "run", "--temp", 1000)
 flag_edge("Programs/Magnitude", "run", "--presence-penalty", -1000, "-1000", step=-1)
+flag_edge("Picture and video files/`--max", "run", "--max-frames", 65536)
 flag_edge("The server/`-np`", "serve", "-np", 256)
 flag_edge("The server/Requests that wait", "serve", "--queue-size", 512)
 
@@ -140,6 +142,36 @@ def served_models(place, count):
             assert len(server.models()) == count
     except AssertionError as error:
         raise Refused(str(error)) from error
+
+
+@edge("The server/An API key", 1024, full=True)
+def api_key(place, size):
+    try:
+        post(
+            place,
+            "/tokenize",
+            {"content": ""},
+            "--api-key",
+            "k" * size,
+            **{"X-Api-Key": "k" * size},
+        )
+    except AssertionError as error:
+        raise Refused(str(error)) from error
+
+
+@edge("The server/The text that", 256 * MIB - 1, "below 256 MiB", full=True)
+def spelled(place, size):
+    folder = shutil.copytree(place.models / "tiny-qwen2", place.folder / str(size))
+    document = json.loads((folder / "tokenizer.json").read_bytes())
+    long = document["added_tokens"][-1]
+    long["content"], short = "a" * 512, document["model"]["vocab"]["a"]
+    (folder / "tokenizer.json").write_text(json.dumps(document))
+    tokens = [long["id"]] * (size // 512) + [short] * (size % 512)
+    with Server("-m", folder, "-t", 1, "-np", 1) as server:
+        reply = server.post("/detokenize", {"tokens": tokens})
+    if reply.status != 200:
+        raise Refused(reply.error["message"])
+    assert reply.body.count(b"a") == size
 
 
 def picture_edge(limit, body, refusal=None, step=1):

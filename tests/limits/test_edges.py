@@ -11,6 +11,7 @@ from limits import (  # noqa: F401
     of_diffusers,
     of_files,
     of_gpus,
+    of_media,
     of_programs,
 )
 from limits.edges import EDGES, Place

@@ -5,6 +5,7 @@
 #include "text/grammar/matcher.h"
 
 #define MAX_PLACES 65536
+#define MAX_CALLS (4 * MAX_PLACES)
 
 /* A rule that counts has a tally on top of its stack: a lone frame of edge 0, which is empty and
  * leads to TR_RETURN, so that returning passes through it. */
@@ -43,9 +44,9 @@ static bool is_before(const tr_pending_call *a, const tr_pending_call *b) {
 
 static void push_call(tr_matcher *m, uint32_t rule, tr_frame frame) {
     tr_pending_call call = {m->grammar.nodes[rule].rank, rule, frame};
-    if (m->call_count == 4 * MAX_PLACES)
+    if (m->call_count == MAX_CALLS)
         tr_work_fail(&m->work, TARE_ERROR_LIMIT, "%s: it makes over %d calls at once",
-                     m->work.excess, 4 * MAX_PLACES);
+                     m->work.excess, MAX_CALLS);
     m->calls = tr_work_grow(&m->work, m->calls, &m->call_capacity, m->call_count + 1, sizeof call);
     if (!tr_work_spend(&m->work, 4))
         return;

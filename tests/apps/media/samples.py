@@ -72,6 +72,21 @@ def animation(**options):
     return saved(first, "WEBP", save_all=True, append_images=[noise("RGBA", (40, 30))], **options)
 
 
+def jpeg_of_scans(count):
+    """Each coefficient gets two scans, which is legal. The only code ends a block."""
+
+    def part(marker, *body):
+        return bytes([0xFF, marker]) + struct.pack(">H", len(body) + 2) + bytes(body)
+
+    def scan(coefficient, bits):
+        return part(0xDA, 1, 1, 0, coefficient, coefficient, bits) + b"\x7f"
+
+    jpeg = b"\xff\xd8" + part(0xDB, 0, *[1] * 64) + part(0xC2, 8, 0, 8, 0, 8, 1, 1, 0x11, 0)
+    jpeg += part(0xC4, 0x00, 1, *bytes(16)) + part(0xC4, 0x10, 1, *bytes(16)) + scan(0, 0)
+    later = [scan(k, bits) for k in range(1, 64) for bits in (0x01, 0x10)]
+    return jpeg + b"".join(later[: count - 1]) + b"\xff\xd9"
+
+
 def one_of_each():
     turned = {"exif": exif(6)}
     values = np.asarray(noise("RGBA")).astype(int)

@@ -9,6 +9,7 @@ import pytest
 from apps.media.reading import Decoded, Refusal, Status, assert_refused
 from apps.media.samples import (
     chunk,
+    jpeg_of_scans,
     noise,
     one_of_each,
     png_header,
@@ -102,18 +103,7 @@ def test_an_oversized_file(reader, tmp_path):
 
 
 def test_too_many_scans(refuses):
-    """Each coefficient gets two scans, which is legal. The only code ends a block."""
-
-    def part(marker, *body):
-        return bytes([0xFF, marker]) + struct.pack(">H", len(body) + 2) + bytes(body)
-
-    def scan(coefficient, bits):
-        return part(0xDA, 1, 1, 0, coefficient, coefficient, bits) + b"\x7f"
-
-    jpeg = b"\xff\xd8" + part(0xDB, 0, *[1] * 64) + part(0xC2, 8, 0, 8, 0, 8, 1, 1, 0x11, 0)
-    jpeg += part(0xC4, 0x00, 1, *bytes(16)) + part(0xC4, 0x10, 1, *bytes(16)) + scan(0, 0)
-    jpeg += b"".join(scan(k, 0x01) + scan(k, 0x10) for k in range(1, 64)) + b"\xff\xd9"
-    refuses({"scans": jpeg}, Status.LIMIT, "100 scans")
+    refuses({"scans": jpeg_of_scans(127)}, Status.LIMIT, "100 scans")
 
 
 def with_right_checksums(png):
