@@ -176,8 +176,8 @@ static bool explain_missing_weights(folder *f) {
         !holds(f, "model_index.json", &is_pipeline))
         return false;
     tr_error_set(f->err, TARE_ERROR_FORMAT, "%s",
-                 is_pipeline ? "it is a diffusers folder, not one model; generate pictures with "
-                               "it, or give the folder of one of its parts"
+                 is_pipeline && !f->options->is_part
+                     ? "it is a diffusers folder, for generating pictures, and not a language model"
                  : whole || sharded
                      ? "the folder has PyTorch weights but no safetensors; convert them, or find a "
                        "GGUF of the model"
