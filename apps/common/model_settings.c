@@ -1,5 +1,9 @@
 #include "common/model_settings.h"
 
+#include <string.h>
+
+#include "base/file.h"
+
 #define AT(field) offsetof(model_settings, field)
 #define MAX_BATCH_ROWS 65536
 #define MAX_CHECKPOINTS 32
@@ -82,11 +86,22 @@ bool model_check(const model_settings *settings, tare_error *err) {
            TR_FAIL(err, TARE_ERROR_ARGUMENT, "no model: give -m PATH or -hf OWNER/NAME");
 }
 
+/* As in owner/name, with no model file's ending. */
+static bool seems_a_repository(const char *path) {
+    const char *slash = strchr(path, '/');
+    return slash && slash > path && path[0] != '.' && slash[1] && !strchr(slash + 1, '/') &&
+           !strstr(path, ".gguf") && !strstr(path, ".safetensors") &&
+           tr_path_kind_of(path) == TR_PATH_MISSING;
+}
+
 bool model_locate(app_context *app, model_settings *settings, tare_error *err) {
     if (!model_check(settings, err))
         return false;
     if (settings->path)
-        return true;
+        return !seems_a_repository(settings->path) ||
+               TR_FAIL(err, TARE_ERROR_FILE,
+                       "%.200s: no such file; for a repository on Hugging Face, use -hf",
+                       settings->path);
     hub_request request = {.repo = settings->hub_repo,
                            .file = settings->hub_file,
                            .offline = settings->offline,

@@ -176,8 +176,8 @@ static bool explain_missing_weights(folder *f) {
         !holds(f, "model_index.json", &is_pipeline))
         return false;
     tr_error_set(f->err, TARE_ERROR_FORMAT, "%s",
-                 is_pipeline && !f->options->is_part
-                     ? "it is a diffusers folder, for generating pictures, and not a language model"
+                 is_pipeline ? "it is a diffusers folder, for generating pictures; its weights are "
+                               "in the folders of its parts"
                  : whole || sharded
                      ? "the folder has PyTorch weights but no safetensors; convert them, or find a "
                        "GGUF of the model"

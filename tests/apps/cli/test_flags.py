@@ -107,6 +107,11 @@ def test_a_missing_model_exits_1_and_is_named(refusal, tmp_path, command):
     assert "absent.gguf" in refusal(command, "-m", tmp_path / "absent.gguf", stdin=b"hi", status=1)
 
 
+def test_a_repository_given_as_a_path_is_told_of_hf(refusal):
+    assert "use -hf" in refusal("plan", "-m", "Qwen/Qwen2.5-0.5B-GGUF", status=1)
+    assert "-hf" not in refusal("plan", "-m", "models/absent.gguf", status=1)
+
+
 @pytest.mark.parametrize("command", ["run", "plan", "audit", "inspect", "tokenize", "template"])
 def test_a_full_disk_is_an_error(program, model, command):
     with open("/dev/full", "wb") as full:
