@@ -53,7 +53,7 @@ static inline struct llama_context *open_context(struct llama_context_params par
 }
 
 static inline llama_token token_at(llama_pos position) {
-    return 40 + position * 7 % 200;
+    return 40 + position % 200 * 7 % 200;
 }
 
 /* Decodes token_at each position from `from` up to `to`, with logits for the last. */

@@ -148,6 +148,18 @@ static void a_wrong_or_full_batch_changes_nothing(void **state) {
     llama_free(context);
 }
 
+static void the_last_sequence_reaches_the_last_position(void **state) {
+    (void)state;
+    const llama_pos end = 1 << 30;
+    struct llama_context_params params = with_threads(1);
+    params.n_seq_max = 256; /* test_arguments.c tries one more */
+    struct llama_context *context = open_context(params);
+    assert_int_equal(feed(context, 255, end - 2, end), 0);
+    assert_int_equal(feed(context, 255, end, end + 1), -1);
+    assert_logged("out of range");
+    llama_free(context);
+}
+
 static bool count_down(void *steps_left) {
     return (*(int *)steps_left)-- == 0;
 }
@@ -207,6 +219,7 @@ int main(void) {
         cmocka_unit_test(trimmed_and_copied_sequences_go_on),
         cmocka_unit_test(a_refused_change_stops_its_sequence_until_it_is_emptied),
         cmocka_unit_test(a_wrong_or_full_batch_changes_nothing),
+        cmocka_unit_test(the_last_sequence_reaches_the_last_position),
         cmocka_unit_test(an_abort_keeps_the_finished_steps),
         cmocka_unit_test(embeddings_and_cache_types_reach_the_model)};
     return cmocka_run_group_tests(tests, listen_to_log, NULL);

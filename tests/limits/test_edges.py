@@ -25,6 +25,10 @@ TRIED_ELSEWHERE = {
         "base/test_system_linux.c",
         "processors_past_8192_are_passed_over",
     ),
+    "Runtimes, sessions and steps/Sequences": (
+        "compat/test_decode.c",
+        "the_last_sequence_reaches_the_last_position",
+    ),
     "Grammars and schemas/Memory": (
         "engine/test_constraint.c",
         "a_grammar_past_the_plan_is_refused_and_there_are_two_ways_to_more_room",
@@ -43,7 +47,9 @@ def test_every_stated_limit_is_accounted_for():
     assert [row for row in rows if not row.startswith(tuple(known))] == []
     assert [start for start in known if sum(row.startswith(start) for row in rows) != 1] == []
     for file, name in TRIED_ELSEWHERE.values():
-        assert re.search(rf"TEST\(\s*{name}\)", (ROOT / "tests" / file).read_text()), name
+        assert re.search(rf"(TEST|unit_test)\(\s*{name}\)", (ROOT / "tests" / file).read_text()), (
+            name
+        )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
