@@ -20,12 +20,12 @@ install(FILES cmake/install/tare-config.cmake ${PROJECT_BINARY_DIR}/tare-config-
 
 file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+if(shipped_libraries)
+    install(FILES ${shipped_libraries} DESTINATION lib)
+    list(TRANSFORM shipped_names PREPEND "\${libdir}/" OUTPUT_VARIABLE TARE_TEXT_STATIC_LDFLAGS)
+endif()
 list(JOIN TARE_TEXT_STATIC_LDFLAGS " " pc_private_libraries)
-if(WIN32)
-    install(FILES ${TARE_PCRE2_LIBRARY} ${TARE_UTF8PROC_LIBRARY} DESTINATION lib)
-    list(TRANSFORM TARE_TEXT_FILES PREPEND "\${libdir}/" OUTPUT_VARIABLE pc_private_libraries)
-    list(JOIN pc_private_libraries " " pc_private_libraries)
-else()
+if(NOT WIN32)
     string(APPEND pc_private_libraries " -lm -pthread")
     # Before glibc 2.34, dlopen was in a library of its own.
     foreach(library ${CMAKE_DL_LIBS})

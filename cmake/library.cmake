@@ -32,8 +32,12 @@ if(left_out)
 endif()
 
 # An installed libtare.a names its dependencies outright, so that its users need no pkg-config.
-if(WIN32)
-    list(TRANSFORM TARE_TEXT_FILES PREPEND $<INSTALL_PREFIX>/lib/ OUTPUT_VARIABLE TARE_TEXT_LDFLAGS)
+if(WIN32 OR TARE_INSTALL_DEPENDENCIES)
+    find_library(TARE_PCRE2_LIBRARY libpcre2-8.a HINTS ${TARE_TEXT_LIBRARY_DIRS} REQUIRED)
+    find_library(TARE_UTF8PROC_LIBRARY libutf8proc.a HINTS ${TARE_TEXT_LIBRARY_DIRS} REQUIRED)
+    set(shipped_libraries ${TARE_PCRE2_LIBRARY} ${TARE_UTF8PROC_LIBRARY}) # Windows found its own
+    list(TRANSFORM shipped_libraries REPLACE "^.*/" "" OUTPUT_VARIABLE shipped_names)
+    list(TRANSFORM shipped_names PREPEND $<INSTALL_PREFIX>/lib/ OUTPUT_VARIABLE TARE_TEXT_LDFLAGS)
 endif()
 list(TRANSFORM TARE_TEXT_LDFLAGS REPLACE ".+" "$<INSTALL_INTERFACE:\\0>"
     OUTPUT_VARIABLE installed_text_flags)

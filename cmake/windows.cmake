@@ -20,13 +20,8 @@ function(find_text_libraries)
     link_found(PkgConfig::TARE_TEXT pcre2 pcre2.h pcre2-8 pcre2-8d pcre2-8-static pcre2-8-staticd)
     link_found(PkgConfig::TARE_TEXT utf8proc utf8proc.h utf8proc utf8proc_static)
 
-    # They are installed beside the static library. Without dllimport, either kind links.
-    target_compile_definitions(PkgConfig::TARE_TEXT INTERFACE UTF8PROC_STATIC)
-    foreach(library ${TARE_PCRE2_LIBRARY} ${TARE_UTF8PROC_LIBRARY})
-        cmake_path(GET library FILENAME name)
-        list(APPEND names ${name})
-    endforeach()
-    set(TARE_TEXT_FILES ${names} PARENT_SCOPE)
+    # Without dllimport, either kind links.
+    target_compile_definitions(PkgConfig::TARE_TEXT INTERFACE PCRE2_STATIC UTF8PROC_STATIC)
 endfunction()
 
 function(find_program_libraries)

@@ -113,6 +113,24 @@ def test_the_example_builds_with_find_package(prefix, models, tmp_path):
     check_llama_guest(tmp_path / "build" / "with_llama_static", models, shared=False)
 
 
+@pytest.mark.full
+def test_a_release_brings_what_its_static_library_needs(models, tmp_path):
+    build, prefix = tmp_path / "build", tmp_path / "release"
+    settings = [f"-DTARE_{part}=OFF" for part in ("BUILD_APPS", "VULKAN", "CUDA", "HIP")]
+    settings += ["-DCMAKE_BUILD_TYPE=Debug", "-DTARE_INSTALL_DEPENDENCIES=ON"]
+    run("cmake", "-S", ROOT, "-B", build, *settings)
+    run("cmake", "--build", build, "--parallel", "2")
+    run("cmake", "--install", build, "--prefix", prefix)
+    for shared in prefix.glob("lib/*.so*"):
+        shared.unlink()
+    flags = pkg_config(prefix, "--cflags", "--libs", "--static")
+    run("cc", *STRICT, EXAMPLE, "-o", tmp_path / "chat", *flags)
+    check_example(tmp_path / "chat", models, shared=False)
+    assert not re.search("pcre2|utf8proc", run("readelf", "--dynamic", tmp_path / "chat"))
+    targets = (prefix / "lib" / "cmake" / "tare" / "tare-targets.cmake").read_text()
+    assert "${_IMPORT_PREFIX}/lib/libpcre2-8.a" in targets and "-lpcre2" not in targets
+
+
 @pytest.mark.parametrize("standard", ["c++11", "c++20"])
 def test_the_header_and_its_initialisers_are_cpp(prefix, tmp_path, standard):
     header = (prefix / "include" / "tare.h").read_text()
