@@ -251,6 +251,8 @@ FULL_SIZE = {
     "qwen3vl-30b-a3b": (_QWEN3_VL_30B, mixes.iq4_xs),
     "qwen3.5-4b": (_QWEN35_4B, mixes.q4_k_m),
     "gemma4-e4b": (_GEMMA4_E4B, mixes.q4_k_m),
+    "six-layers-iq2_xxs": (replace(_QWEN3_4B, layers=6), mixes.only(Type.IQ2_XXS)),
+    "six-layers-iq3_xxs": (replace(_QWEN3_4B, layers=6), mixes.only(Type.IQ3_XXS)),
     # Only its logits are of full size, so that what a token costs outside the layers shows.
     "qwen-vocabulary": (
         replace(_TINY, width=32, heads=1, kv_heads=1, vocabulary=QWEN_ROWS),
