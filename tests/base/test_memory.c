@@ -94,6 +94,9 @@ static uint64_t resident_bytes(void) {
 }
 
 static void shrinking_and_closing_give_pages_to_the_system(void **state) {
+#ifdef TARE_EMULATED
+    skip(); /* the system counts qemu's own memory too */
+#endif
     fixture *f = *state;
     const size_t size = 32 * TR_MIB, slack = TR_MIB;
     if (f->account.allocator.page_bytes == 1)

@@ -155,6 +155,9 @@ static void a_version_1_memory_limit_counts_the_groups_below(void **state) {
 
 /* The limits are real, and so high that a sanitizer's reservations still fit. */
 static void the_processs_own_limits_bind(void **state) {
+#ifdef TARE_EMULATED
+    skip(); /* qemu ignores these two, which would bind it too */
+#endif
     fixture *f = *state;
     const uint64_t limit = (uint64_t)1 << 50;
     const int resources[] = {RLIMIT_AS, RLIMIT_DATA};

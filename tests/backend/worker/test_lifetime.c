@@ -256,8 +256,10 @@ static void a_missing_wrong_or_other_worker_is_named(void **state) {
     rig *r = *state;
     temp_folder folder;
     temp_folder_open(&folder);
+#ifndef TARE_EMULATED /* qemu makes a fork of vfork, so posix_spawn never hears why exec failed */
     assert_refused(r, temp_folder_path(&folder, "missing"), "no such file");
     assert_refused(r, temp_folder_write_text(&folder, "text", "words"), "permission denied");
+#endif
     assert_refused(r, script(&folder, "exit 0"), "did not answer");
     assert_refused(r, script(&folder, "exec cat"), "did not answer");
     assert_refused(r, script(&folder, "printf short >&3; exec cat <&3 >/dev/null"),
