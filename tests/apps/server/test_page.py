@@ -153,6 +153,7 @@ def test_a_chat_shows_the_answer_and_sleep_gives_the_memory_back(visit, models, 
         assert tab("details p").inner_text() == "Hm."
 
         expect(tab("#states")).to_contain_text("awake on CPU")
+        tab.wait_for_polls(2)  # or the figure may be from before the chat read any weight
         awake = int(tab("#shared data").get_attribute("value"))
         tab("#sleep").click()
         expect(tab("#states")).to_contain_text("asleep")
