@@ -68,7 +68,9 @@ def test_a_path_may_pass_260_characters(tare, model, folder):
 
 @pytest.mark.full
 def test_audit_finds_nothing_left(tare, model):
-    assert b"private" in tare.run("audit", "-m", model, "--cycles", 3)
+    """Wine keeps the stack of the last thread to end, which is all that the audit allows."""
+    threads = [] if sys.platform == "win32" else ["-t", 1]
+    assert b"private" in tare.run("audit", "-m", model, "--cycles", 3, *threads)
 
 
 def test_a_reader_may_leave_early(tare, model):
