@@ -42,6 +42,14 @@ class Place:
             raise Refused(result.stderr.decode())
         return result.stdout.decode()
 
+    def run_without_model(self, *arguments, **options):
+        """Its other inputs are read first, so a missing model shows that they were taken."""
+        try:
+            self.run("run", "-m", self.folder / "absent.gguf", "-p", "a", *arguments, **options)
+        except Refused as refusal:
+            if "absent.gguf" not in str(refusal):
+                raise
+
     def staged(self, **variables):
         """An environment that preloads stage.c."""
         library, source = self.folder / "stage.so", Path(__file__).with_name("stage.c")

@@ -172,6 +172,15 @@ def prompt_text(place, size):
         accept(server.post("/v1/completions", {"prompt": "#" * size, "max_tokens": 1}))
 
 
+@edge(ROW + "The text that", 256 * MIB - 1, "below 256 MiB", full=True)
+def spelled(place, size):
+    model, long = with_token(place, "a" * 512)
+    short = json.loads((model / "tokenizer.json").read_bytes())["model"]["vocab"]["a"]
+    tokens = [long] * (size // 512) + [short] * (size % 512)
+    with serving(place, model=model) as (server, _):
+        assert accept(server.post("/detokenize", {"tokens": tokens})).body.count(b"a") == size
+
+
 @cache
 def fill_with_replies(place):
     """Leaves replies of 7 MiB unread until one is refused. Gives what was held, and that one."""

@@ -41,19 +41,14 @@ def picture_file(place, size):
 
 
 def probe_video(place, frames=1, report_bytes=1024):
-    """With a stand-in for ffprobe. A missing model shows that the video was taken."""
+    """With a stand-in for ffprobe."""
     report = json.dumps({"streams": [{"width": 8, "height": 8}]}).ljust(report_bytes)
     lines = "\n".join(report[at : at + 100] for at in range(0, report_bytes, 100))
     script = f"print({lines!r} if 'json' in sys.argv else 'pts=0\\n' * {frames})"
     (program := place.folder / "ffprobe").write_text(f"#!{sys.executable}\nimport sys\n{script}\n")
     program.chmod(0o755)
     (video := place.folder / "video").write_text("a")
-    arguments = "-m", place.folder / "absent.gguf", "--video", video, "-p", "a"
-    try:
-        place.run("run", *arguments, env=os.environ | {"PATH": str(place.folder)})
-    except Refused as refusal:
-        if "absent.gguf" not in str(refusal):
-            raise
+    place.run_without_model("--video", video, env=os.environ | {"PATH": str(place.folder)})
 
 
 edge(ROW + "Frames", 1 << 24, full=True)(probe_video)

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import select
-import shutil
 from pathlib import Path
 
 from apps.hub.mock_hub import MockHub, answer, redirect
@@ -51,14 +50,8 @@ def input_file(place, size):
 
 
 def caption(place, log, **options):
-    """The folder and the log are read first, so a missing model shows that they were taken."""
     (place.folder / "log").write_text(log)
-    arguments = "--each", place.folder, "--jsonl", place.folder / "log", "-p", "a"
-    try:
-        place.run("run", "-m", place.folder / "absent.gguf", *arguments, **options)
-    except Refused as refusal:
-        if "absent.gguf" not in str(refusal):
-            raise
+    place.run_without_model("--each", place.folder, "--jsonl", place.folder / "log", **options)
 
 
 @edge("Programs/Pictures in a folder", 10_000_000, full=True)
@@ -157,21 +150,6 @@ def api_key(place, size):
         )
     except AssertionError as error:
         raise Refused(str(error)) from error
-
-
-@edge("The server/The text that", 256 * MIB - 1, "below 256 MiB", full=True)
-def spelled(place, size):
-    folder = shutil.copytree(place.models / "tiny-qwen2", place.folder / str(size))
-    document = json.loads((folder / "tokenizer.json").read_bytes())
-    long = document["added_tokens"][-1]
-    long["content"], short = "a" * 512, document["model"]["vocab"]["a"]
-    (folder / "tokenizer.json").write_text(json.dumps(document))
-    tokens = [long["id"]] * (size // 512) + [short] * (size % 512)
-    with Server("-m", folder, "-t", 1, "-np", 1) as server:
-        reply = server.post("/detokenize", {"tokens": tokens})
-    if reply.status != 200:
-        raise Refused(reply.error["message"])
-    assert reply.body.count(b"a") == size
 
 
 def picture_edge(limit, body, refusal=None, step=1):
